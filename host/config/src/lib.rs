@@ -1,0 +1,1 @@
+//! The host's config file, checked, as plain types.

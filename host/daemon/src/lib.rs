@@ -1,0 +1,1 @@
+//! The host: drives the engine against real indexers and policies.

@@ -1,0 +1,1 @@
+//! What policies are asked and what they answer, as plain data.

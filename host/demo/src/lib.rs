@@ -1,0 +1,1 @@
+//! Generated publishers, and a pool around them.

@@ -1,0 +1,1 @@
+//! The pool's state and every decision, free of I/O.

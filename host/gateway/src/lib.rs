@@ -1,0 +1,1 @@
+//! Answers lookups for a whole pool.

@@ -1,0 +1,1 @@
+//! IPNI wire formats.

@@ -1,0 +1,1 @@
+//! HTTP serving and calling, metrics and logs, as every usher process needs them.

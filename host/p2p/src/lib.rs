@@ -1,0 +1,1 @@
+//! Gossip announces and HTTP over libp2p streams.

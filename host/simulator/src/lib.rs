@@ -1,0 +1,1 @@
+//! Drives the engine against a modelled pool on a made-up clock.
