@@ -1,6 +1,71 @@
 //! The `usher` command: arguments and output, no logic.
 
+mod completions;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use usher_net::{logs, printable};
+
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-fn main() {}
+/// An IPNI host, indexer and gateway, with placement by hot-swappable WebAssembly policies
+#[derive(Parser)]
+#[command(name = "usher", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// error, warn, info, debug or trace, then any number of ,MODULE=LEVEL [default: info]
+    #[arg(long, global = true, env = "USHER_LOG", value_name = "LEVEL", help_heading = "Logging")]
+    #[arg(value_parser = logs::parse_filter)]
+    log_level: Option<logs::Filter>,
+    /// text or json
+    #[arg(long, global = true, env = "USHER_LOG_FORMAT", help_heading = "Logging")]
+    #[arg(value_name = "FORMAT", default_value = "text")]
+    log_format: logs::Format,
+}
+
+/// Each command's help is the doc comment on its arguments.
+#[derive(Subcommand)]
+enum Command {
+    Completions(completions::Args),
+}
+
+impl Command {
+    fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Completions(args) => completions::run(args),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    logs::init(cli.log_format, cli.log_level);
+    usher_net::raise_descriptor_limit();
+    let Err(error) = cli.command.run() else { return ExitCode::SUCCESS };
+    let message = format!("error: {error:#}");
+    message.lines().for_each(|line| eprintln!("{}", printable(line)));
+    ExitCode::FAILURE
+}
+
+/// Runs an async command on a runtime with a worker for each core.
+#[allow(dead_code, reason = "no async command is listed yet")]
+fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(command);
+    // Do not wait for blocking work that nobody wants any more, such as a name lookup.
+    runtime.shutdown_background();
+    result
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_commands_are_consistent() {
+        super::Cli::command().debug_assert();
+    }
+}

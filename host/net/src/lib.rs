@@ -1,1 +1,24 @@
-//! HTTP serving and calling, metrics and logs, as every usher process needs them.
+//! The plumbing that every usher process shares.
+//!
+//! A server binds a [`ListenAddr`] and passes the listener to [`serve`], which enforces
+//! [`ServerLimits`] and ends at the [`shutdown_signal`]. Outgoing requests go through a
+//! [`Client`], each with its [`CallLimits`].
+
+mod client;
+mod connector;
+mod listen;
+pub mod logs;
+pub mod metrics;
+mod server;
+mod signal;
+mod text;
+mod watch;
+mod watchdog;
+
+pub use client::{CallError, CallLimits, Client, Reply};
+pub use listen::{InvalidListenAddr, ListenAddr};
+pub use server::{ServerLimits, raise_descriptor_limit, serve};
+pub use signal::shutdown_signal;
+pub use text::printable;
+pub use tokio_util::sync::CancellationToken;
+pub use watch::FileWatcher;

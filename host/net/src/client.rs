@@ -1,0 +1,168 @@
+//! A pooled HTTP and HTTPS client, with a deadline and a size cap on every reply.
+
+use std::error::Error;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response, Uri};
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Body, Incoming};
+use hyper_util::client::legacy;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use tokio::time::{Instant, timeout_at};
+
+use crate::connector::{Connector, Forbidden};
+
+/// Below the 30 s after which Go's IPNI servers close an idle connection.
+const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(25);
+
+/// An HTTP/1.1 client. Clones share one pool of connections. Redirects are not followed.
+#[derive(Clone)]
+pub struct Client(legacy::Client<Connector, Full<Bytes>>);
+
+/// What one call may cost.
+#[derive(Clone, Copy, Debug)]
+pub struct CallLimits {
+    /// From the start of the call to the last byte of the reply.
+    pub timeout: Duration,
+    /// The largest body to accept.
+    pub max_bytes: usize,
+}
+
+/// The body of a reply that is still arriving, under the limits of its call.
+pub struct Reply {
+    body: Incoming,
+    limits: CallLimits,
+    deadline: Instant,
+    received: usize,
+}
+
+/// Why a call has no whole reply. A reply with any status is not an error.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CallError {
+    /// No connection was made, so the request was certainly not sent.
+    #[error("cannot connect: {0}")]
+    Connect(String),
+    /// The client's address filter refused the host; nothing was sent.
+    #[error("the address {0} is not allowed")]
+    Forbidden(IpAddr),
+    /// The deadline passed. The server may have acted.
+    #[error("no reply within {0:?}")]
+    Timeout(Duration),
+    /// The body is over the cap.
+    #[error("the reply is over the limit of {0} bytes")]
+    TooLarge(usize),
+    /// The connection broke, or did not speak HTTP. The server may have acted.
+    #[error("the connection failed: {0}")]
+    Broken(String),
+}
+
+impl Client {
+    /// A client that connects to any address.
+    pub fn new() -> Self {
+        Self::with_address_filter(|_| true)
+    }
+
+    /// A client that connects only to addresses that `allows` accepts.
+    ///
+    /// The filter sees the very addresses that are dialled, after name lookup, so DNS cannot
+    /// get around it. IPv4 addresses mapped into IPv6 are shown to it as IPv4.
+    pub fn with_address_filter(allows: impl Fn(IpAddr) -> bool + Send + Sync + 'static) -> Self {
+        let client = legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(POOL_IDLE_TIMEOUT)
+            .build(Connector::new(allows));
+        Self(client)
+    }
+
+    /// Gets `uri`, and reads the whole reply.
+    pub async fn get(&self, uri: Uri, limits: CallLimits) -> Result<Response<Bytes>, CallError> {
+        let mut request = Request::new(Bytes::new());
+        *request.uri_mut() = uri;
+        self.send(request, limits).await
+    }
+
+    /// Sends `request`, and reads the whole reply.
+    pub async fn send(
+        &self,
+        request: Request<Bytes>,
+        limits: CallLimits,
+    ) -> Result<Response<Bytes>, CallError> {
+        let (head, reply) = self.open(request, limits).await?.into_parts();
+        Ok(Response::from_parts(head, reply.bytes().await?))
+    }
+
+    /// Sends `request`, and returns as soon as the head of the reply has arrived.
+    pub async fn open(
+        &self,
+        request: Request<Bytes>,
+        limits: CallLimits,
+    ) -> Result<Response<Reply>, CallError> {
+        let deadline = Instant::now() + limits.timeout;
+        let response = timeout_at(deadline, self.0.request(request.map(Full::new)))
+            .await
+            .map_err(|_| CallError::Timeout(limits.timeout))??;
+        if response.body().size_hint().lower() > limits.max_bytes as u64 {
+            return Err(CallError::TooLarge(limits.max_bytes));
+        }
+        Ok(response.map(|body| Reply { body, limits, deadline, received: 0 }))
+    }
+}
+
+impl Default for Client {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Reply {
+    /// The next piece of the body, or `None` at its end. Safe to cancel.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, CallError> {
+        while !self.body.is_end_stream() {
+            let frame = timeout_at(self.deadline, self.body.frame())
+                .await
+                .map_err(|_| CallError::Timeout(self.limits.timeout))?;
+            let Some(frame) = frame else { break };
+            let frame = frame.map_err(|error| CallError::Broken(root_cause(&error).to_string()))?;
+            let Ok(chunk) = frame.into_data() else { continue };
+            self.received += chunk.len();
+            if self.received > self.limits.max_bytes {
+                return Err(CallError::TooLarge(self.limits.max_bytes));
+            }
+            return Ok(Some(chunk));
+        }
+        Ok(None)
+    }
+
+    /// The rest of the body. A body that arrives in one piece is not copied.
+    pub async fn bytes(mut self) -> Result<Bytes, CallError> {
+        let Some(first) = self.chunk().await? else { return Ok(Bytes::new()) };
+        let Some(second) = self.chunk().await? else { return Ok(first) };
+        let declared_rest = self.body.size_hint().lower() as usize;
+        let mut whole = Vec::with_capacity(first.len() + second.len() + declared_rest);
+        whole.extend_from_slice(&first);
+        whole.extend_from_slice(&second);
+        // Letting go of the pieces lets hyper reuse its read buffer.
+        drop((first, second));
+        while let Some(chunk) = self.chunk().await? {
+            whole.extend_from_slice(&chunk);
+        }
+        Ok(whole.into())
+    }
+}
+
+impl From<legacy::Error> for CallError {
+    fn from(error: legacy::Error) -> Self {
+        let cause = root_cause(&error);
+        match cause.downcast_ref() {
+            Some(Forbidden(ip)) => Self::Forbidden(*ip),
+            None if error.is_connect() => Self::Connect(cause.to_string()),
+            None => Self::Broken(cause.to_string()),
+        }
+    }
+}
+
+fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    error.source().map_or(error, root_cause)
+}

@@ -1,0 +1,111 @@
+//! Opening connections: name lookup, an optional filter on addresses, and TLS on demand.
+
+use std::error::Error;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::Uri;
+use http::uri::Scheme;
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::dns::Name;
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::sync::OnceCell;
+use tower::Service;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+type BoxError = Box<dyn Error + Send + Sync>;
+type Pending<T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send>>;
+
+/// The address filter refused every address of a host.
+#[derive(Debug, thiserror::Error)]
+#[error("the address {0} is not allowed")]
+pub(crate) struct Forbidden(pub(crate) IpAddr);
+
+#[derive(Clone)]
+pub(crate) struct Connector {
+    resolver: Resolver,
+    http: HttpConnector<Resolver>,
+    /// Built on first use: the system's roots take megabytes, and most pools are plain HTTP.
+    https: Arc<OnceCell<HttpsConnector<HttpConnector<Resolver>>>>,
+}
+
+impl Connector {
+    pub(crate) fn new(allows: impl Fn(IpAddr) -> bool + Send + Sync + 'static) -> Self {
+        let resolver = Resolver { allows: Arc::new(allows) };
+        let mut http = HttpConnector::new_with_resolver(resolver.clone());
+        http.enforce_http(false);
+        http.set_nodelay(true);
+        http.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        Self { resolver, http, https: Arc::default() }
+    }
+
+    async fn connect(mut self, uri: Uri) -> Result<MaybeHttpsStream<TokioIo<TcpStream>>, BoxError> {
+        // hyper does not show literal addresses to the resolver.
+        if let Ok(ip) = uri.host().unwrap_or_default().trim_matches(['[', ']']).parse() {
+            self.resolver.filter(vec![SocketAddr::new(ip, 0)])?;
+        }
+        if uri.scheme() == Some(&Scheme::HTTP) {
+            return Ok(MaybeHttpsStream::Http(self.http.call(uri).await?));
+        }
+        let https = self.https.get_or_try_init(|| async {
+            HttpsConnectorBuilder::new()
+                .with_provider_and_native_roots(rustls::crypto::aws_lc_rs::default_provider())
+                .map(|builder| builder.https_only().enable_http1().wrap_connector(self.http))
+        });
+        https.await?.clone().call(uri).await
+    }
+}
+
+impl Service<Uri> for Connector {
+    type Response = MaybeHttpsStream<TokioIo<TcpStream>>;
+    type Error = BoxError;
+    type Future = Pending<Self::Response>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, uri: Uri) -> Self::Future {
+        Box::pin(self.clone().connect(uri))
+    }
+}
+
+#[derive(Clone)]
+struct Resolver {
+    allows: Arc<dyn Fn(IpAddr) -> bool + Send + Sync>,
+}
+
+impl Resolver {
+    fn filter(&self, addrs: Vec<SocketAddr>) -> Result<Vec<SocketAddr>, Forbidden> {
+        let (allowed, refused): (Vec<_>, Vec<_>) =
+            addrs.into_iter().partition(|addr| (self.allows)(addr.ip().to_canonical()));
+        match refused.first() {
+            Some(addr) if allowed.is_empty() => Err(Forbidden(addr.ip())),
+            _ => Ok(allowed),
+        }
+    }
+}
+
+impl Service<Name> for Resolver {
+    type Response = std::vec::IntoIter<SocketAddr>;
+    type Error = BoxError;
+    type Future = Pending<Self::Response>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, name: Name) -> Self::Future {
+        let resolver = self.clone();
+        Box::pin(async move {
+            let addrs = lookup_host((name.as_str(), 0)).await?.collect();
+            Ok(resolver.filter(addrs)?.into_iter())
+        })
+    }
+}

@@ -1,0 +1,131 @@
+//! Notices connections that are slow or idle.
+//!
+//! Requests only store into two atomics. One timer per connection counts the allowance down,
+//! which is much cheaper than setting a timer for each request.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+use crate::ServerLimits;
+
+/// How many times the watchdog looks during one request timeout.
+const TICKS_PER_TIMEOUT: u32 = 4;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Phase {
+    /// Waiting for the rest of a request.
+    Receiving,
+    /// A handler is at work, and keeps its own deadlines.
+    Handling,
+    /// Sending a response, or waiting for the next request.
+    Idle,
+}
+
+pub(crate) struct Watchdog {
+    phase: AtomicU8,
+    ticks: AtomicU32,
+    tick: Duration,
+    idle_timeout: Duration,
+}
+
+impl Watchdog {
+    pub(crate) fn new(limits: &ServerLimits) -> Self {
+        Self {
+            phase: AtomicU8::new(Phase::Receiving as u8),
+            ticks: AtomicU32::new(0),
+            tick: limits.request_timeout / TICKS_PER_TIMEOUT,
+            idle_timeout: limits.idle_timeout,
+        }
+    }
+
+    /// Starts the allowance of `phase` afresh.
+    pub(crate) fn enter(&self, phase: Phase) {
+        self.phase.store(phase as u8, Relaxed);
+        self.ticks.store(0, Relaxed);
+    }
+
+    /// Completes when a phase has outlasted its allowance, and says which.
+    pub(crate) async fn expired(&self) -> Phase {
+        loop {
+            tokio::time::sleep(self.tick).await;
+            let ticks = self.ticks.fetch_add(1, Relaxed);
+            if self.is(Phase::Receiving) && ticks >= TICKS_PER_TIMEOUT {
+                return Phase::Receiving;
+            }
+            if self.is(Phase::Idle) && self.tick * ticks >= self.idle_timeout {
+                return Phase::Idle;
+            }
+        }
+    }
+
+    fn is(&self, phase: Phase) -> bool {
+        self.phase.load(Relaxed) == phase as u8
+    }
+
+    fn wrote(&self) {
+        if self.is(Phase::Idle) {
+            self.enter(Phase::Idle);
+        }
+    }
+}
+
+/// A stream that tells its watchdog of progress.
+pub(crate) struct Watched<'a> {
+    pub(crate) stream: &'a mut TcpStream,
+    pub(crate) watchdog: &'a Watchdog,
+}
+
+impl AsyncRead for Watched<'_> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let result = ready!(Pin::new(&mut *self.stream).poll_read(cx, buf));
+        if self.watchdog.is(Phase::Idle) {
+            self.watchdog.enter(Phase::Receiving);
+        }
+        Poll::Ready(result)
+    }
+}
+
+impl AsyncWrite for Watched<'_> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let result = ready!(Pin::new(&mut *self.stream).poll_write(cx, buf));
+        self.watchdog.wrote();
+        Poll::Ready(result)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let result = ready!(Pin::new(&mut *self.stream).poll_write_vectored(cx, bufs));
+        self.watchdog.wrote();
+        Poll::Ready(result)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.stream).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,6 @@
+//! End-to-end tests of the real binary, with a module per feature.
+
+mod completions;
+
+/// The binary under test.
+const USHER: &str = env!("CARGO_BIN_EXE_usher");
