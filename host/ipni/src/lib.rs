@@ -1,1 +1,22 @@
-//! IPNI wire formats.
+//! The formats that IPNI programs exchange, as plain data with no I/O.
+//!
+//! Writers produce what the Go programs produce. Readers accept whatever has one clear meaning,
+//! and say why when they refuse.
+
+pub mod admin;
+pub mod base58;
+pub mod find;
+
+mod addr;
+mod announce;
+mod cid;
+mod json;
+mod peer_id;
+
+pub use self::{
+    addr::{Addr, AddrError, is_public_ip},
+    announce::{Announce, AnnounceError, Encoding},
+    cid::{Cid, CidError, sha256_multihash},
+    peer_id::{PeerId, PeerIdError},
+};
+pub use libp2p_identity::Keypair;
