@@ -1,0 +1,134 @@
+//! The server and the client against each other, and against peers that misbehave.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::routing::{get, put};
+use bytes::Bytes;
+use http::Request;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
+use usher_net::{CallError, CallLimits, CancellationToken, Client, ServerLimits, serve};
+
+const AMPLE: CallLimits = CallLimits { timeout: Duration::from_secs(30), max_bytes: 1 << 24 };
+const BRIEF: Duration = Duration::from_millis(200);
+
+struct Server {
+    addr: SocketAddr,
+    shutdown: CancellationToken,
+    task: JoinHandle<()>,
+}
+
+impl Server {
+    async fn start(limits: ServerLimits) -> Self {
+        let endless = async || {
+            let chunks = std::iter::repeat_with(|| Ok::<_, std::io::Error>(Bytes::from(vec![0; 4096])));
+            Body::from_stream(futures::stream::iter(chunks))
+        };
+        let slow = async || {
+            tokio::time::sleep(3 * BRIEF).await;
+            "done"
+        };
+        let router = Router::new()
+            .route("/echo", put(async |body: Bytes| body))
+            .route("/endless", get(endless))
+            .route("/slow", get(slow));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (addr, shutdown) = (listener.local_addr().unwrap(), CancellationToken::new());
+        Self { addr, task: tokio::spawn(serve(listener, router, limits, shutdown.clone())), shutdown }
+    }
+
+    fn uri(&self, path: &str) -> http::Uri {
+        format!("http://{}{path}", self.addr).parse().unwrap()
+    }
+
+    async fn open(&self, request: &[u8]) -> TcpStream {
+        let mut stream = TcpStream::connect(self.addr).await.unwrap();
+        stream.write_all(request).await.unwrap();
+        stream
+    }
+
+    /// Everything that the server says to `request` before it closes the connection.
+    async fn answer(&self, request: &[u8]) -> String {
+        let mut answer = String::new();
+        self.open(request).await.read_to_string(&mut answer).await.unwrap();
+        answer
+    }
+}
+
+#[tokio::test]
+async fn a_body_is_served_up_to_the_limit_and_refused_beyond() {
+    let max_body = 3 << 20;
+    let server = Server::start(ServerLimits { max_body, ..Default::default() }).await;
+    for size in [0, 100, max_body] {
+        let body: Bytes = (0..size).map(|i| i as u8).collect();
+        let request = Request::put(server.uri("/echo")).body(body.clone()).unwrap();
+        assert!(*Client::new().send(request, AMPLE).await.unwrap().body() == body);
+    }
+    let over = "x".repeat(max_body + 1);
+    for rest in [
+        format!("content-length: {}\r\n\r\n", 1u64 << 50),
+        format!("content-length: {}\r\n\r\n{over}", over.len()),
+        format!("transfer-encoding: chunked\r\n\r\n{:x}\r\n{over}\r\n", over.len()),
+    ] {
+        let answer = server.answer(format!("PUT /echo HTTP/1.1\r\n{rest}").as_bytes()).await;
+        assert!(answer.starts_with("HTTP/1.1 413") && answer.contains("3145728"), "{answer}");
+    }
+}
+
+#[tokio::test]
+async fn slow_clients_are_cut_off_but_slow_handlers_are_not() {
+    let limits = ServerLimits { request_timeout: BRIEF, idle_timeout: BRIEF, ..Default::default() };
+    let server = Server::start(limits).await;
+    for request in ["", "PUT /ec", "PUT /echo HTTP/1.1\r\ncontent-length: 9\r\n\r\nabc"] {
+        assert!(server.answer(request.as_bytes()).await.starts_with("HTTP/1.1 408"));
+    }
+    // The answer ends only because the idle connection is closed.
+    assert!(server.answer(b"GET /slow HTTP/1.1\r\n\r\n").await.ends_with("done"));
+}
+
+#[tokio::test]
+async fn a_connection_over_the_limit_is_told_why() {
+    let server = Server::start(ServerLimits { max_connections: 1, ..Default::default() }).await;
+    let _first = server.open(b"").await;
+    let answer = server.answer(b"GET /slow HTTP/1.1\r\n\r\n").await;
+    assert!(answer.starts_with("HTTP/1.1 503") && answer.contains("too many connections"));
+}
+
+#[tokio::test]
+async fn shutdown_finishes_the_request_under_way() {
+    let server = Server::start(ServerLimits::default()).await;
+    let head = b"PUT /echo HTTP/1.1\r\ncontent-length: 4\r\nexpect: 100-continue\r\n\r\n";
+    let mut stream = server.open(head).await;
+    stream.read_u8().await.unwrap();
+    server.shutdown.cancel();
+    stream.write_all(b"last").await.unwrap();
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer).await.unwrap();
+    assert!(answer.ends_with("last"), "{answer}");
+    let uri = server.uri("/slow");
+    server.task.await.unwrap();
+    assert!(matches!(Client::new().get(uri, AMPLE).await, Err(CallError::Connect(_))));
+}
+
+#[tokio::test]
+async fn a_reply_is_held_to_its_deadline_and_cap() {
+    let server = Server::start(ServerLimits::default()).await;
+    let endless = Client::new().get(server.uri("/endless"), AMPLE).await;
+    assert_eq!(endless.unwrap_err(), CallError::TooLarge(AMPLE.max_bytes));
+    let slow = Client::new().get(server.uri("/slow"), CallLimits { timeout: BRIEF, ..AMPLE }).await;
+    assert_eq!(slow.unwrap_err(), CallError::Timeout(BRIEF));
+}
+
+#[tokio::test]
+async fn the_address_filter_sees_literals_and_names() {
+    let port = Server::start(ServerLimits::default()).await.addr.port();
+    let client = Client::with_address_filter(|ip| !ip.is_loopback());
+    for host in ["127.0.0.1", "localhost", "[::ffff:127.0.0.1]", "2130706433"] {
+        let result = client.get(format!("http://{host}:{port}/").parse().unwrap(), AMPLE).await;
+        assert!(matches!(result, Err(CallError::Forbidden(_))), "{host}: {result:?}");
+    }
+}
