@@ -1,6 +1,7 @@
 //! The `usher` command: arguments and output, no logic.
 
 mod completions;
+mod init;
 
 use std::process::ExitCode;
 
@@ -29,12 +30,14 @@ struct Cli {
 /// Each command's help is the doc comment on its arguments.
 #[derive(Subcommand)]
 enum Command {
+    Init(init::Args),
     Completions(completions::Args),
 }
 
 impl Command {
     fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Init(args) => init::run(args),
             Self::Completions(args) => completions::run(args),
         }
     }

@@ -25,7 +25,8 @@ struct Server {
 impl Server {
     async fn start(limits: ServerLimits) -> Self {
         let endless = async || {
-            let chunks = std::iter::repeat_with(|| Ok::<_, std::io::Error>(Bytes::from(vec![0; 4096])));
+            let chunks =
+                std::iter::repeat_with(|| Ok::<_, std::io::Error>(Bytes::from(vec![0; 4096])));
             Body::from_stream(futures::stream::iter(chunks))
         };
         let slow = async || {
@@ -38,7 +39,11 @@ impl Server {
             .route("/slow", get(slow));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (addr, shutdown) = (listener.local_addr().unwrap(), CancellationToken::new());
-        Self { addr, task: tokio::spawn(serve(listener, router, limits, shutdown.clone())), shutdown }
+        Self {
+            addr,
+            task: tokio::spawn(serve(listener, router, limits, shutdown.clone())),
+            shutdown,
+        }
     }
 
     fn uri(&self, path: &str) -> http::Uri {
