@@ -1,0 +1,109 @@
+use std::{fs, path::Path};
+
+use serde_json::json;
+use usher_sandbox::{CallError, LoadError, Sandbox, componentize, limits, read_module};
+
+use crate::{PROBE, SANDBOX, builtin, wat_guest::WatGuest};
+
+fn refusal(module: &[u8]) -> LoadError {
+    SANDBOX.load(module, &json!({})).unwrap_err()
+}
+
+#[test]
+fn a_core_module_and_its_component_both_load() {
+    let module = WatGuest::default().module();
+    let component = componentize(&module).unwrap();
+    assert_ne!(module, *component);
+    SANDBOX.compile(&module).unwrap();
+    SANDBOX.compile(&component).unwrap();
+}
+
+#[test]
+fn a_file_cut_short_says_so() {
+    for module in [PROBE, &WatGuest::default().module()] {
+        for length in [0, 3, 7, 20, module.len() / 2, module.len() - 1] {
+            let error = refusal(&module[..length]);
+            assert!(matches!(error, LoadError::Truncated(at) if at == length), "{length}: {error}");
+        }
+    }
+}
+
+#[test]
+fn other_files_are_not_policies() {
+    assert!(matches!(refusal(b"def rank(): pass"), LoadError::NotWasm));
+    for text in ["(module)", "(component)"] {
+        assert!(matches!(refusal(&wat::parse_str(text).unwrap()), LoadError::NotAPolicy));
+    }
+}
+
+#[test]
+fn a_damaged_file_is_invalid() {
+    let mut module = PROBE.to_vec();
+    module[5_000..6_000].fill(0xff);
+    assert!(matches!(refusal(&module), LoadError::Invalid(_)));
+}
+
+#[test]
+fn an_import_that_no_host_has_is_named() {
+    let guest = WatGuest {
+        packages: "package acme:db { interface query { run: func(); } }",
+        world: "import acme:db/query;",
+        fields: r#"(import "acme:db/query" "run" (func))"#,
+        ..WatGuest::default()
+    };
+    assert!(matches!(guest.load(), Err(LoadError::UnknownImport(name)) if name == "acme:db/query"));
+}
+
+#[test]
+fn a_loop_at_start_fails_the_load() {
+    let fields = "(func $start (loop (br 0))) (start $start)";
+    let loaded = WatGuest { fields, ..WatGuest::default() }.load();
+    assert!(matches!(loaded, Err(LoadError::Failed(CallError::OutOfFuel { .. }))));
+}
+
+#[test]
+fn bad_settings_name_the_key() {
+    let watermark = builtin("watermark");
+    for (settings, expected) in [
+        (json!({"freeze_at": 9}), "unknown field `freeze_at`, expected `cordon_at_percent` or"),
+        (json!({"freeze_at_percent": "9"}), "freeze_at_percent: invalid type: string \"9\""),
+        (json!({"freeze_at_percent": 900}), "freeze_at_percent is 900, but must be above 0"),
+        (json!([80, 90]), "they must be an object"),
+    ] {
+        let error = watermark.configure(&settings).unwrap_err();
+        let LoadError::BadSettings(problem) = &error else { panic!("{error}") };
+        assert!(problem.contains(expected) && !problem.contains("line 1"), "{problem}");
+    }
+}
+
+#[test]
+fn a_module_is_read_from_a_builtin_or_a_relative_path() {
+    let dir = tempfile::tempdir().unwrap();
+    let read = |spec| read_module(spec, dir.path());
+    fs::write(dir.path().join("mine.wasm"), PROBE).unwrap();
+    fs::File::create(dir.path().join("big")).unwrap().set_len(limits::MODULE_BYTES + 1).unwrap();
+
+    assert_eq!(read("mine.wasm").unwrap(), PROBE);
+    assert_eq!(read("Builtin:Watermark").unwrap(), read("builtin:watermark").unwrap());
+    assert!(read("builtin:nope").unwrap_err().to_string().contains("least-assigned, "));
+    assert!(read("missing.wasm").unwrap_err().to_string().contains("missing.wasm"));
+    assert!(read(".").unwrap_err().to_string().contains("it is not a file"));
+    assert!(matches!(read("big"), Err(LoadError::TooLarge)));
+}
+
+#[test]
+fn compiled_modules_are_cached_and_a_damaged_cache_is_harmless() {
+    fn damage_files(dir: &Path) -> usize {
+        let damage = |path: &Path| match path.is_dir() {
+            true => damage_files(path),
+            // The cache's own bookkeeping files, which have extensions, come and go.
+            false if path.extension().is_some() => 0,
+            false => fs::write(path, "damaged").map(|()| 1).unwrap(),
+        };
+        fs::read_dir(dir).unwrap().map(|entry| damage(&entry.unwrap().path())).sum()
+    }
+    let (dir, module) = (tempfile::tempdir().unwrap(), WatGuest::default().module());
+    Sandbox::new(Some(dir.path())).unwrap().compile(&module).unwrap();
+    assert_eq!(damage_files(&dir.path().join("modules")), 1);
+    Sandbox::new(Some(dir.path())).unwrap().compile(&module).unwrap();
+}
