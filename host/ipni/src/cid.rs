@@ -6,14 +6,9 @@ use minicbor::data::Tag;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
-use crate::json;
-
-pub(crate) const IDENTITY: u64 = 0x00;
-pub(crate) const SHA2_256: u64 = 0x12;
+use crate::{base58, binary, json, multihash::SHA2_256};
 
 const CBOR_LINK_TAG: Tag = Tag::new(42);
-/// Enough for the longest CID in the widest multibase, which is binary.
-const MAX_TEXT_LEN: usize = 1024;
 
 /// The name of a block: its codec and the hash of its bytes.
 ///
@@ -39,8 +34,8 @@ impl Cid {
         Self::from_sha256(codec, &Sha256::digest(block))
     }
 
-    fn from_sha256(codec: u64, digest: &[u8]) -> Self {
-        let hash = multihash::Multihash::wrap(SHA2_256, digest).expect("32 bytes fit in 64");
+    pub(crate) fn from_sha256(codec: u64, digest: &[u8]) -> Self {
+        let hash = cid::multihash::Multihash::wrap(SHA2_256, digest).expect("32 bytes fit in 64");
         Self(cid::Cid::new_v1(codec, hash))
     }
 
@@ -72,6 +67,11 @@ impl Cid {
         self.0.hash().to_bytes()
     }
 
+    /// The code of the hash function, and the digest.
+    pub(crate) fn hash(&self) -> (u64, &[u8]) {
+        (self.0.hash().code(), self.0.hash().digest())
+    }
+
     pub(crate) fn decode_cbor(
         cbor: &mut minicbor::Decoder<'_>,
     ) -> Result<Self, minicbor::decode::Error> {
@@ -94,18 +94,13 @@ impl Cid {
     }
 }
 
-/// The SHA2-256 multihash of `data`.
-pub fn sha256_multihash(data: &[u8]) -> [u8; 34] {
-    let mut multihash = [0; 34];
-    multihash[..2].copy_from_slice(&[SHA2_256 as u8, 32]);
-    multihash[2..].copy_from_slice(&Sha256::digest(data));
-    multihash
-}
-
 /// The binary CID that `text` spells, in any multibase or as a version 0 CID.
 pub(crate) fn decode_text(text: &str) -> Option<Vec<u8>> {
+    if text.len() > base58::MAX_TEXT_LEN {
+        return None;
+    }
     if text.len() == 46 && text.starts_with("Qm") {
-        return crate::base58::decode(text).map(|bytes| bytes.into_vec());
+        return base58::decode(text).map(|bytes| bytes.into_vec());
     }
     cid::multibase::decode(text).ok().map(|(_, bytes)| bytes)
 }
@@ -114,9 +109,6 @@ impl FromStr for Cid {
     type Err = CidError;
 
     fn from_str(text: &str) -> Result<Self, CidError> {
-        if text.len() > MAX_TEXT_LEN {
-            return Err(CidError);
-        }
         Self::from_bytes(&decode_text(text).ok_or(CidError)?)
     }
 }
@@ -142,12 +134,18 @@ struct Link {
 
 impl Serialize for Cid {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if !serializer.is_human_readable() {
+            return serializer.serialize_bytes(&self.to_bytes());
+        }
         Link { cid: *self }.serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Cid {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if !deserializer.is_human_readable() {
+            return binary::read(deserializer, Self::from_bytes);
+        }
         Link::deserialize(deserializer).map(|link| link.cid)
     }
 }

@@ -5,18 +5,23 @@
 
 pub mod admin;
 pub mod base58;
+pub mod chain;
 pub mod find;
+pub mod lookup;
 
 mod addr;
 mod announce;
+mod binary;
 mod cid;
 mod json;
+mod multihash;
 mod peer_id;
 
 pub use self::{
     addr::{Addr, AddrError, is_public_ip},
     announce::{Announce, AnnounceError, Encoding},
-    cid::{Cid, CidError, sha256_multihash},
+    cid::{Cid, CidError},
+    multihash::sha256_multihash,
     peer_id::{PeerId, PeerIdError},
 };
 pub use libp2p_identity::Keypair;

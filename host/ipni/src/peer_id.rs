@@ -5,9 +5,8 @@ use std::{fmt, hash::Hash, str::FromStr};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
-    Cid, base58,
-    cid::{IDENTITY, SHA2_256},
-    json,
+    Cid, base58, binary, json,
+    multihash::{IDENTITY, SHA2_256},
 };
 
 /// Keys up to this long are written into the ID; longer ones are hashed.
@@ -90,12 +89,18 @@ impl fmt::Debug for PeerId {
 
 impl Serialize for PeerId {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if !serializer.is_human_readable() {
+            return serializer.serialize_bytes(self.as_bytes());
+        }
         base58::with_encoded(self.as_bytes(), |text| serializer.serialize_str(text))
     }
 }
 
 impl<'de> Deserialize<'de> for PeerId {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if !deserializer.is_human_readable() {
+            return binary::read(deserializer, Self::from_bytes);
+        }
         json::parsed(deserializer)
     }
 }
@@ -106,7 +111,7 @@ impl From<libp2p_identity::PeerId> for PeerId {
     fn from(id: libp2p_identity::PeerId) -> Self {
         let bytes = id.to_bytes();
         Self::from_bytes(&bytes)
-            .or_else(|_| Self::from_bytes(&crate::cid::sha256_multihash(&bytes)))
+            .or_else(|_| Self::from_bytes(&crate::sha256_multihash(&bytes)))
             .expect("a SHA2-256 multihash is a peer ID")
     }
 }

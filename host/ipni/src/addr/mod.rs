@@ -16,7 +16,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use self::component::Component;
 pub use self::public::is_public_ip;
-use crate::{PeerId, PeerIdError, json};
+use crate::{PeerId, PeerIdError, binary, json};
 
 /// Real addresses stay under 300 bytes, even with a relay and certificate hashes.
 const MAX_LEN: usize = 2048;
@@ -220,12 +220,18 @@ impl fmt::Debug for Addr {
 
 impl Serialize for Addr {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if !serializer.is_human_readable() {
+            return serializer.serialize_bytes(self.as_bytes());
+        }
         serializer.collect_str(self)
     }
 }
 
 impl<'de> Deserialize<'de> for Addr {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if !deserializer.is_human_readable() {
+            return binary::read(deserializer, Self::from_bytes);
+        }
         json::parsed(deserializer)
     }
 }
