@@ -2,6 +2,7 @@
 
 mod completions;
 mod init;
+mod policy;
 
 use std::process::ExitCode;
 
@@ -31,6 +32,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Init(init::Args),
+    Policy(policy::Args),
     Completions(completions::Args),
 }
 
@@ -38,6 +40,7 @@ impl Command {
     fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Init(args) => init::run(args),
+            Self::Policy(args) => policy::run(args),
             Self::Completions(args) => completions::run(args),
         }
     }

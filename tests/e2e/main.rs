@@ -1,5 +1,6 @@
 //! End-to-end tests of the real binary, with a module per feature.
 
+mod authoring;
 mod completions;
 
 /// The binary under test.

@@ -151,26 +151,25 @@ impl Policy {
         let guest = Guest::new(request.now_ms, &request.publisher.id);
         let items = request.candidates.len() + request.holders.len();
         self.ask(Interface::Placement, guest, items, abi::PlacementRequest::from(request))
-            .checked(<Ranking as From<abi::Ranking>>::from, |ranking| ranking.check(request))
+            .map(|ranking: abi::Ranking| Ranking::from(ranking))
+            .checked(|ranking| ranking.check(request))
     }
 
     /// Asks which indexers to cordon or freeze.
     pub fn freeze(&self, request: &FreezeRequest) -> Call<Verdicts> {
         let (guest, items) = (Guest::new(request.now_ms, ""), request.indexers.len());
-        self.ask(Interface::Freeze, guest, items, abi::FreezeRequest::from(request)).checked(
-            |all: Vec<abi::Verdict>| Verdicts(all.into_iter().map(Into::into).collect()),
-            |verdicts| verdicts.check(request),
-        )
+        self.ask(Interface::Freeze, guest, items, abi::FreezeRequest::from(request))
+            .map(|all: Vec<abi::Verdict>| Verdicts(all.into_iter().map(Into::into).collect()))
+            .checked(|verdicts| verdicts.check(request))
     }
 
     /// Asks which publishers to move.
     pub fn rebalance(&self, request: &RebalanceRequest) -> Call<MovePlan> {
         let guest = Guest::new(request.now_ms, "");
         let items = request.indexers.len() + request.movable.len();
-        self.ask(Interface::Rebalance, guest, items, abi::RebalanceRequest::from(request)).checked(
-            |all: Vec<abi::Move>| MovePlan(all.into_iter().map(Into::into).collect()),
-            |plan| plan.check(request),
-        )
+        self.ask(Interface::Rebalance, guest, items, abi::RebalanceRequest::from(request))
+            .map(|all: Vec<abi::Move>| MovePlan(all.into_iter().map(Into::into).collect()))
+            .checked(|plan| plan.check(request))
     }
 
     fn ask<Answer: Lift>(
@@ -189,17 +188,17 @@ impl Policy {
     }
 }
 
-impl<Lifted> Call<Lifted> {
-    fn checked<Answer>(
-        self,
-        convert: impl FnOnce(Lifted) -> Answer,
-        check: impl FnOnce(&Answer) -> Result<(), InvalidAnswer>,
-    ) -> Call<Answer> {
-        let answer = self.answer.map(convert).and_then(|answer| {
-            check(&answer).map_err(CallError::InvalidAnswer)?;
-            Ok(answer)
-        });
-        Call { answer, log: self.log, fuel: self.fuel }
+impl<Answer> Call<Answer> {
+    /// The same call, with its answer converted.
+    pub fn map<Other>(self, convert: impl FnOnce(Answer) -> Other) -> Call<Other> {
+        Call { answer: self.answer.map(convert), log: self.log, fuel: self.fuel }
+    }
+
+    fn checked(mut self, check: impl FnOnce(&Answer) -> Result<(), InvalidAnswer>) -> Self {
+        if let Ok(Err(invalid)) = self.answer.as_ref().map(check) {
+            self.answer = Err(CallError::InvalidAnswer(invalid));
+        }
+        self
     }
 }
 
