@@ -1,0 +1,164 @@
+//! Which indexers may safely take a publisher.
+
+use usher_decision::Stance;
+use usher_ipni::PeerId;
+
+use crate::{Engine, attempts::Action, marks::Mover, pool::Slot, publishers::Publisher};
+
+/// Why the host did not offer an indexer to the policy.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Exclusion {
+    /// It has a replica already, or had one before it froze.
+    #[error("already holds this publisher")]
+    Holder,
+    /// Other indexers list the publisher in `PresetPeers`.
+    #[error("the publisher is preset to other indexers")]
+    NotPreset,
+    /// It stores nothing new.
+    #[error("frozen")]
+    Frozen,
+    /// It does not answer.
+    #[error("offline")]
+    Offline,
+    /// An operator cordoned it.
+    #[error("cordoned by an operator")]
+    Cordoned,
+    /// It answers polls, but not assignments.
+    #[error("not answering assignments")]
+    Unresponsive,
+    /// It was asked to take this publisher a moment ago, and did not.
+    #[error("did not take this publisher just now: {0}")]
+    Refused(String),
+    /// The rebalancer may not send a publisher back so soon.
+    #[error("the publisher moved away from it recently")]
+    RecentlyLeft,
+    /// Offered only if there is nothing better.
+    #[error("cordoned by the freeze policy: {0}")]
+    CordonedByPolicy(String),
+    /// Offered only if there is nothing else.
+    #[error("the publisher is being moved away from it")]
+    BeingLeft,
+}
+
+/// How far the host goes to find a candidate.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Resort {
+    First,
+    Second,
+    Last,
+    Never,
+}
+
+fn resort(exclusion: Option<&Exclusion>) -> Resort {
+    match exclusion {
+        None => Resort::First,
+        Some(Exclusion::CordonedByPolicy(_)) => Resort::Second,
+        Some(Exclusion::BeingLeft) => Resort::Last,
+        Some(_) => Resort::Never,
+    }
+}
+
+/// The pool, divided for one replica of one publisher.
+pub(crate) struct Offer {
+    pub(crate) candidates: Vec<Slot>,
+    pub(crate) excluded: Vec<(Slot, Exclusion)>,
+}
+
+/// The publisher that an offer is for.
+#[derive(Clone, Copy)]
+pub(crate) struct Subject<'a> {
+    pub(crate) id: &'a PeerId,
+    pub(crate) publisher: &'a Publisher,
+    /// Set while a move can still be called off, so that it is never made to a poor target.
+    pub(crate) optional_for: Option<Mover>,
+}
+
+impl Engine {
+    pub(crate) fn offer(&self, subject: Subject) -> Offer {
+        let judged: Vec<_> =
+            self.pool.iter().map(|(slot, _)| (slot, self.exclusion(subject, slot))).collect();
+        let furthest = match subject.optional_for {
+            Some(Mover::Rebalancer) => Resort::First,
+            Some(Mover::Operator) => Resort::Second,
+            None => Resort::Last,
+        };
+        let best = judged.iter().map(|(_, why)| resort(why.as_ref())).fold(furthest, Resort::min);
+        let mut offer =
+            Offer { candidates: Vec::with_capacity(judged.len()), excluded: Vec::new() };
+        for (slot, why) in judged {
+            match why {
+                Some(why) if resort(Some(&why)) > best => offer.excluded.push((slot, why)),
+                _ => offer.candidates.push(slot),
+            }
+        }
+        offer
+    }
+
+    pub(crate) fn has_candidate(&self, subject: Subject) -> bool {
+        self.pool.iter().any(|(slot, _)| self.exclusion(subject, slot).is_none())
+            || !self.offer(subject).candidates.is_empty()
+    }
+
+    pub(crate) fn is_candidate(&self, subject: Subject, slot: Slot) -> bool {
+        match resort(self.exclusion(subject, slot).as_ref()) {
+            Resort::First => true,
+            Resort::Never => false,
+            _ => self.offer(subject).candidates.contains(&slot),
+        }
+    }
+
+    /// Whether nothing but preference stands against placing the publisher there.
+    pub(crate) fn is_safe(&self, subject: Subject, slot: Slot) -> bool {
+        resort(self.exclusion(subject, slot).as_ref()) < Resort::Never
+    }
+
+    pub(crate) fn exclusion(&self, subject: Subject, slot: Slot) -> Option<Exclusion> {
+        let (Subject { id, publisher, .. }, member) = (subject, &self.pool[slot]);
+        let holding = publisher.holding(slot);
+        let busy = publisher.attempt(slot).is_some_and(|attempt| attempt.action != Action::Reserve);
+        // Only usher indexers freeze a single publisher, and they can take it back.
+        if busy || holding.is_some_and(|holding| !holding.frozen || member.frozen) {
+            return Some(Exclusion::Holder);
+        }
+        if self.pool.preset_homes(id).is_some() && !member.settings.presets.contains(id) {
+            return Some(Exclusion::NotPreset);
+        }
+        if let Some(exclusion) = self.exclusion_for_all(slot) {
+            return Some(exclusion);
+        }
+        let mut setbacks = publisher.setbacks.iter();
+        if let Some(setback) =
+            setbacks.find(|setback| setback.slot == slot && setback.until > self.now)
+        {
+            return Some(Exclusion::Refused(setback.reason.clone()));
+        }
+        if subject.optional_for == Some(Mover::Rebalancer) && self.recently_left(id, slot) {
+            return Some(Exclusion::RecentlyLeft);
+        }
+        let ordered_away =
+            self.marks.moves.get(id).is_some_and(|order| Some(order.from) == member.id);
+        if ordered_away || (holding.is_some() && self.tips(publisher).any(|tip| tip.slot == slot)) {
+            return Some(Exclusion::BeingLeft);
+        }
+        match &member.verdict {
+            (Stance::Open, _) => None,
+            (_, reason) => Some(Exclusion::CordonedByPolicy(reason.clone())),
+        }
+    }
+
+    /// What keeps every publisher away from a member.
+    pub(crate) fn exclusion_for_all(&self, slot: Slot) -> Option<Exclusion> {
+        let member = &self.pool[slot];
+        if member.frozen || member.switching.is_under_way() {
+            Some(Exclusion::Frozen)
+        } else if !member.online {
+            Some(Exclusion::Offline)
+        } else if self.hold(slot).is_some() {
+            Some(Exclusion::Cordoned)
+        } else if member.dispatch.unresponsive_until > self.now {
+            Some(Exclusion::Unresponsive)
+        } else {
+            None
+        }
+    }
+}

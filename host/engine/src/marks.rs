@@ -1,0 +1,140 @@
+//! What operators have asked for: the only state that the indexers cannot tell a restarted host.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Deref,
+};
+
+use serde::{Deserialize, Serialize};
+use usher_ipni::{Addr, Cid, PeerId};
+
+use crate::{Engine, Time};
+
+/// Standing orders and unfinished commands, to be stored and given back to [`Engine::new`].
+///
+/// Losing them leaves commands unfinished, but places no publisher twice and drops none.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Marks {
+    pub(crate) revision: u64,
+    /// By indexer.
+    pub(crate) holds: BTreeMap<PeerId, Hold>,
+    /// By indexer, until it has switched.
+    pub(crate) switches: BTreeMap<PeerId, Switch>,
+    /// By admin URL, since an indexer that is dead when the host starts never tells its ID.
+    pub(crate) forgotten: BTreeMap<String, Option<PeerId>>,
+    /// Lost indexers whose part of each chain has been ordered again.
+    pub(crate) mended: BTreeSet<PeerId>,
+    /// By publisher.
+    pub(crate) moves: BTreeMap<PeerId, MoveOrder>,
+    /// By publisher: its moves, for as long as they restrain the rebalancer.
+    pub(crate) recent_moves: BTreeMap<PeerId, Vec<RecentMove>>,
+    /// By publisher: the announce that a new holder needs, in case the publisher never sends another.
+    pub(crate) rescues: BTreeMap<PeerId, Rescue>,
+    /// By publisher: the holders whose line has a gap, which a resync will fill.
+    pub(crate) resyncs: BTreeMap<PeerId, BTreeSet<PeerId>>,
+}
+
+impl Marks {
+    /// Counts changes. Pass it to [`Engine::handle_marks_saved`].
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Hold {
+    Cordon,
+    /// A cordon, and a standing order to move every publisher away.
+    Drain,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Switch {
+    Freeze,
+    Unfreeze,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct MoveOrder {
+    pub(crate) from: PeerId,
+    pub(crate) to: Option<PeerId>,
+    pub(crate) by: Mover,
+    /// Only for a move off a Go indexer, once the host has seen what that holds.
+    pub(crate) leftovers: Option<Leftovers>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Mover {
+    Operator,
+    Rebalancer,
+}
+
+/// What a Go indexer keeps of a publisher that it no longer follows. It would go on serving content
+/// that is removed later, so it is deleted once the new holder has caught up.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Leftovers {
+    pub(crate) providers: BTreeSet<PeerId>,
+    /// The last advertisement of each provider, until it is seen indexed elsewhere.
+    pub(crate) unconfirmed: Vec<Cid>,
+    /// The revision that first held this. The source hides its providers once it is unassigned.
+    pub(crate) revision: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RecentMove {
+    pub(crate) from: PeerId,
+    pub(crate) at: Time,
+    pub(crate) by: Mover,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Rescue {
+    pub(crate) head: Cid,
+    pub(crate) addrs: Vec<Addr>,
+}
+
+/// The marks, changed only in a way that the driver hears of.
+pub(crate) struct Ledger {
+    marks: Marks,
+    saved: u64,
+}
+
+impl Ledger {
+    pub(crate) fn new(marks: Marks) -> Self {
+        Self { saved: marks.revision, marks }
+    }
+
+    pub(crate) fn edit(&mut self) -> &mut Marks {
+        self.marks.revision += 1;
+        &mut self.marks
+    }
+
+    pub(crate) fn has_saved(&self, revision: u64) -> bool {
+        self.saved >= revision
+    }
+}
+
+impl Deref for Ledger {
+    type Target = Marks;
+
+    fn deref(&self) -> &Marks {
+        &self.marks
+    }
+}
+
+impl Engine {
+    /// The marks, if they have changed since they were last saved. Store them before telling an
+    /// operator that a command was accepted.
+    pub fn unsaved_marks(&self) -> Option<&Marks> {
+        (!self.marks.has_saved(self.marks.revision)).then_some(&self.marks)
+    }
+
+    /// Notes that the marks of this [revision](Marks::revision) are stored durably.
+    pub fn handle_marks_saved(&mut self, revision: u64) {
+        self.marks.saved = self.marks.saved.max(revision);
+    }
+}

@@ -1,0 +1,188 @@
+//! Moving a publisher off an indexer that is not frozen.
+//!
+//! An usher indexer freezes that one publisher, and from there it is an ordinary handoff. A Go
+//! indexer can only be unassigned. The new holder then fetches its part of the chain again, and the
+//! old copy, which no longer hears of removals, is deleted once the new one is complete.
+
+use usher_decision::Cause;
+use usher_ipni::{Cid, PeerId};
+
+use crate::{
+    CallError, Engine, ProviderSummary, Reply, Request, Wait,
+    attempts::Action,
+    calls::{Outcome, Purpose, QUICK, SLOW},
+    marks::{Hold, Leftovers, MoveOrder, Mover, RecentMove},
+    planning::Need,
+    pool::Slot,
+    publishers::Key,
+    time::Timer,
+};
+
+impl Engine {
+    pub(crate) fn hold(&self, slot: Slot) -> Option<Hold> {
+        self.marks.holds.get(self.pool[slot].id.as_ref()?).copied()
+    }
+
+    pub(crate) fn order_move(&mut self, key: Key, from: Slot, to: Option<Slot>, by: Mover) {
+        let Some(from) = self.pool[from].id else { return };
+        let (id, to) = (self.publishers.id(key), to.and_then(|to| self.pool[to].id));
+        self.prune_recent_moves();
+        let marks = self.marks.edit();
+        let earlier = marks.moves.remove(&id).filter(|earlier| earlier.from == from);
+        let leftovers = earlier.and_then(|earlier| earlier.leftovers);
+        marks.moves.insert(id, MoveOrder { from, to, by, leftovers });
+        let recent = marks.recent_moves.entry(id).or_default();
+        recent.push(RecentMove { from, at: self.now, by });
+        self.stop_waiting(key);
+        self.review(key);
+    }
+
+    /// Who wants the publisher off this member, if anyone does.
+    pub(crate) fn is_ordered_off(&self, key: Key, slot: Slot) -> Option<Mover> {
+        let order = self.marks.moves.get(&self.publishers.id(key));
+        let order = order.filter(|order| Some(order.from) == self.pool[slot].id);
+        let drained = self.hold(slot) == Some(Hold::Drain) && self.pool[slot].is_usher();
+        if drained { Some(Mover::Operator) } else { order.map(|order| order.by) }
+    }
+
+    /// A publisher makes one move at a time, and only when nothing else is happening to it.
+    pub(crate) fn holder_to_leave(&self, key: Key) -> Option<(Slot, Mover)> {
+        let publisher = &self.publishers[key];
+        if publisher.attempts.iter().any(|attempt| attempt.action != Action::Reserve) {
+            return None;
+        }
+        let mut active = publisher.active(&self.pool).map(|holding| holding.slot);
+        active.find_map(|slot| Some((slot, self.is_ordered_off(key, slot)?)))
+    }
+
+    pub(crate) fn obstacle_to_release(&self, key: Key, slot: Slot) -> Option<Need> {
+        let member = &self.pool[slot];
+        let mut setbacks = self.publishers[key].setbacks.iter();
+        if !member.online
+            || member.switching.is_under_way()
+            || setbacks.any(|setback| setback.slot == slot && setback.until > self.now)
+        {
+            return Some(Need::Wait(Wait::HolderUnavailable(member.name().into())));
+        }
+        let order = self.marks.moves.get(&self.publishers.id(key));
+        match order.and_then(|order| order.leftovers.as_ref()) {
+            _ if member.is_usher() => None,
+            None => Some(Need::ProviderRecords(slot)),
+            Some(leftovers) if self.marks.has_saved(leftovers.revision) => None,
+            Some(_) => Some(Need::Wait(Wait::ProviderRecords(member.name().into()))),
+        }
+    }
+
+    pub(crate) fn release(&mut self, key: Key, slot: Slot) {
+        let action =
+            if self.pool[slot].is_usher() { Action::FreezeSingly } else { Action::Unassign };
+        self.begin_attempt(key, slot, action, Cause::Move);
+    }
+
+    /// Notes what a Go indexer holds of a publisher that is about to leave it.
+    pub(crate) fn take_inventory(&mut self, key: Key, slot: Slot, records: &[ProviderSummary]) {
+        let (id, member) = (self.publishers.id(key), &self.pool[slot]);
+        let lacking =
+            |order: &MoveOrder| Some(order.from) == member.id && order.leftovers.is_none();
+        if member.is_usher() || !self.marks.moves.get(&id).is_some_and(lacking) {
+            return;
+        }
+        self.order_rescue(key);
+        let marks = self.marks.edit();
+        let leftovers = Leftovers {
+            providers: records.iter().map(|record| record.provider).collect(),
+            unconfirmed: records.iter().filter_map(|record| record.last_advertisement).collect(),
+            revision: marks.revision,
+        };
+        marks.moves.entry(id).and_modify(|order| order.leftovers = Some(leftovers));
+    }
+
+    /// A publisher that ends up where it started, for want of anywhere else, stays there.
+    pub(crate) fn move_arrived(&mut self, key: Key, slot: Slot) {
+        let id = self.publishers.id(key);
+        if self.marks.moves.get(&id).is_some_and(|order| Some(order.from) == self.pool[slot].id) {
+            self.marks.edit().moves.remove(&id);
+        }
+    }
+
+    /// Drops a move that the rebalancer wanted, if it has not begun and cannot.
+    pub(crate) fn call_off_rebalancing(&mut self, key: Key, wait: &Wait) -> bool {
+        let id = self.publishers.id(key);
+        let call_off = *wait != Wait::UnreadIndexers
+            && self.marks.moves.get(&id).is_some_and(|order| order.by == Mover::Rebalancer)
+            && self.publishers[key].cover(&self.pool) >= self.replicas_wanted(&id)
+            && matches!(self.holder_to_leave(key), Some((_, Mover::Rebalancer)));
+        if call_off {
+            self.marks.edit().moves.remove(&id);
+        }
+        call_off
+    }
+
+    /// Finishes a move once the publisher has left its source and has its holders again.
+    pub(crate) fn advance_move(&mut self, key: Key) {
+        let (id, publisher) = (self.publishers.id(key), &self.publishers[key]);
+        let Some(order) = self.marks.moves.get(&id) else { return };
+        self.timers.set(Timer::Review(key), self.now + self.settings.poll_interval);
+        let source = self.pool.find(&order.from);
+        if self.pool.unread() > 0
+            || publisher.on_errand
+            || !publisher.attempts.is_empty()
+            || publisher.active(&self.pool).count() < self.replicas_wanted(&id)
+            || source.is_some_and(|slot| publisher.is_active_on(slot, &self.pool))
+        {
+            return;
+        }
+        // A source that froze instead is still a holder, and keeps its part.
+        let unassigned = source.filter(|&slot| publisher.holding(slot).is_none());
+        let leftovers = order.leftovers.as_ref().filter(|left| !left.providers.is_empty());
+        if leftovers.is_none() || unassigned.is_none() {
+            self.marks.edit().moves.remove(&id);
+        } else if self.now >= publisher.next_errand {
+            self.clear_leftovers(key);
+        }
+    }
+
+    fn clear_leftovers(&mut self, key: Key) {
+        let publisher = &self.publishers[key];
+        let Some(order) = self.marks.moves.get(&self.publishers.id(key)) else { return };
+        let (Some(leftovers), Some(source)) = (&order.leftovers, self.pool.find(&order.from))
+        else {
+            return;
+        };
+        let newest = publisher.active(&self.pool).last();
+        if let (Some(&ad), Some(holding)) = (leftovers.unconfirmed.last(), newest) {
+            let url = &self.pool[holding.slot].settings.ingest_url;
+            self.calls.send(Purpose::CatchUpCheck(key, ad), url, Request::AdStatus(ad), QUICK);
+        } else if let Some(&provider) = leftovers.providers.first() {
+            let (url, request) =
+                (&self.pool[source].settings.admin_url, Request::RemoveProvider(provider));
+            self.calls.send(Purpose::Cleanup(key, provider), url, request, SLOW);
+        }
+        self.publishers[key].on_errand = true;
+    }
+
+    pub(crate) fn catch_up_answered(&mut self, key: Key, ad: Cid, outcome: Outcome) {
+        let indexed = matches!(outcome, Ok(Reply::Indexed(true)));
+        if indexed {
+            self.edit_leftovers(key, |leftovers| {
+                leftovers.unconfirmed.retain(|other| *other != ad)
+            });
+        }
+        self.errand_ended(key, indexed);
+    }
+
+    pub(crate) fn cleanup_answered(&mut self, key: Key, provider: PeerId, outcome: Outcome) {
+        let removed = matches!(outcome, Ok(_) | Err(CallError::Rejected { status: 404, .. }));
+        if removed {
+            self.edit_leftovers(key, |leftovers| {
+                leftovers.providers.retain(|other| *other != provider)
+            });
+        }
+        self.errand_ended(key, removed);
+    }
+
+    fn edit_leftovers(&mut self, key: Key, change: impl FnOnce(&mut Leftovers)) {
+        let order = self.marks.edit().moves.get_mut(&self.publishers.id(key));
+        order.and_then(|order| order.leftovers.as_mut()).map(change);
+    }
+}
