@@ -1,6 +1,7 @@
 //! The `usher` command: arguments and output, no logic.
 
 mod completions;
+mod indexer;
 mod init;
 mod policy;
 
@@ -32,6 +33,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Init(init::Args),
+    Indexer(indexer::Args),
     Policy(policy::Args),
     Completions(completions::Args),
 }
@@ -40,6 +42,7 @@ impl Command {
     fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Init(args) => init::run(args),
+            Self::Indexer(args) => block_on(indexer::run(args)),
             Self::Policy(args) => policy::run(args),
             Self::Completions(args) => completions::run(args),
         }
@@ -57,7 +60,6 @@ fn main() -> ExitCode {
 }
 
 /// Runs an async command on a runtime with a worker for each core.
-#[allow(dead_code, reason = "no async command is listed yet")]
 fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(command);

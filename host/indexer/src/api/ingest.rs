@@ -1,0 +1,43 @@
+//! The ingest port: announces, and how syncs are going.
+
+use std::collections::BTreeMap;
+
+use axum::extract::State;
+use axum::response::Response;
+use axum::routing::{get, put};
+use bytes::Bytes;
+use http::StatusCode;
+use usher_ipni::{Announce, PeerId};
+
+use super::{Failure, Node, Param, Reply, Router};
+use super::{ad_status, bad_request, health, json_unless_empty, reading};
+use crate::sync;
+
+pub(crate) fn router() -> Router {
+    let announce = put(announce).options(async || StatusCode::OK);
+    Router::new()
+        .route("/announce", announce.clone())
+        .route("/ingest/announce", announce)
+        .route("/sync/status", get(statuses))
+        .route("/sync/status/{publisher}", get(status))
+        .route("/sync/status/ad/{cid}", get(ad_status))
+        .route("/health", get(health))
+}
+
+async fn announce(State(shared): Node, body: Bytes) -> Result<StatusCode, Failure> {
+    sync::announce(&shared, Announce::from_http(&body).map_err(bad_request)?).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn statuses(State(shared): Node) -> Reply {
+    reading(shared, |shared| {
+        let statuses = BTreeMap::from_iter(shared.activity.statuses(None));
+        Ok(json_unless_empty(&statuses, statuses.is_empty()))
+    })
+    .await
+}
+
+async fn status(State(shared): Node, Param(publisher): Param<PeerId>) -> Response {
+    let status = shared.activity.statuses(Some(publisher)).pop().map(|(_, status)| status);
+    json_unless_empty(&status, status.is_none())
+}

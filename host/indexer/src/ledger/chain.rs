@@ -1,0 +1,225 @@
+//! One publisher's chain: whether it is ours, our place in it, and the work in hand.
+
+use serde::{Deserialize, Serialize};
+use usher_ipni::admin::Assignment;
+use usher_ipni::{Addr, Cid, PeerId};
+
+use super::{Node, Time, Walk};
+
+/// A rate over a shorter time would be noise.
+const MIN_RATE_SECONDS: u64 = 60;
+/// Many publishers advertise in bursts, so a shorter silence does not show a rate of zero.
+const MIN_SILENT_SECONDS: u64 = 24 * 3600;
+/// Once a rate spans this long, its older half fades out.
+const MAX_RATE_SECONDS: u64 = 14 * 24 * 3600;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Chain {
+    pub(crate) publisher: PeerId,
+    /// Stands for the publisher in keys.
+    pub(super) number: u64,
+    /// Outside a pool, a chain assigns itself once it proves to be real.
+    pub(super) tenure: Option<Tenure>,
+    /// When it was frozen singly.
+    pub(super) frozen_at: Option<Time>,
+    /// Addresses that have served its signed head or a new valid advertisement.
+    pub(crate) addrs: Vec<Addr>,
+    /// The path under which they did.
+    pub(crate) path: Option<String>,
+
+    pub(crate) announced: Option<Announced>,
+    pub(crate) wants_head: bool,
+    /// How far back the next walk may go, if an operator said.
+    pub(super) depth: Option<u32>,
+    /// The last advertisement that could not start a walk, and why. It is not fetched again.
+    pub(crate) refused: Option<(Cid, String)>,
+
+    /// The newest advertisement known.
+    pub(super) tip: Option<Cid>,
+    /// The newest advertisement applied, frozen or not.
+    pub(crate) head: Option<Cid>,
+    pub(crate) head_time: Time,
+    /// Where indexing goes on from, and so the freeze point. Empty means from the start.
+    pub(super) resume: Vec<Point>,
+    /// Some of the chain's entries were left to an earlier holder.
+    pub(crate) inherited: bool,
+    /// Everything not yet held is to be indexed, from the start.
+    pub(super) resyncing: bool,
+
+    pub(crate) queue: Queue,
+    pub(super) rate: Rate,
+}
+
+/// The terms of an assignment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Tenure {
+    pub(super) continued: Option<PeerId>,
+    pub(super) turn: u32,
+}
+
+/// What somebody said of a chain. Nothing in it is proven.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Announced {
+    /// `None` asks for the signed head.
+    pub(crate) ad: Option<Cid>,
+    pub(crate) addrs: Vec<Addr>,
+}
+
+/// A place in a chain, after which indexing resumes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Point {
+    /// Whose place it is, if not everyone's. A Go indexer has one for each provider.
+    pub(super) provider: Option<PeerId>,
+    /// `None` is the start of the chain.
+    pub(super) ad: Option<Cid>,
+    /// The advertisement itself may not have been indexed.
+    pub(super) unsure: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Queue {
+    /// Changes when the queue is reset, which voids work that was planned before.
+    pub(super) epoch: u64,
+    /// Steps from walks before this one are abandoned.
+    pub(super) first_walk: u64,
+    pub(super) next_walk: u64,
+    /// Walks yet to reach their end, newest last. Nothing is applied until they have.
+    pub(crate) walks: Vec<Walk>,
+    /// The queue does not lead on from our place, so the publisher must confirm it.
+    pub(crate) doubted: bool,
+    /// The last step taken off the queue.
+    pub(crate) done: Position,
+    pub(crate) len: u64,
+    /// An advertisement that is partly stored, and how many of its multihashes are.
+    pub(super) partial: Option<(Cid, u64)>,
+}
+
+/// Orders a queue, oldest first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Position {
+    pub(super) walk: u64,
+    /// Counts down from the tip.
+    pub(super) height: u32,
+}
+
+/// Names the chain that a piece of work was planned for, as it was then.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Visit {
+    pub(super) publisher: PeerId,
+    pub(super) epoch: u64,
+}
+
+/// Multihashes over time, counted only while the chain is followed live.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Rate {
+    multihashes: u64,
+    earlier_seconds: u64,
+    /// When the chain last caught up, unless it has been frozen since.
+    since: Option<Time>,
+}
+
+impl Chain {
+    pub(super) fn new(publisher: PeerId, number: u64) -> Self {
+        Self {
+            publisher,
+            number,
+            tenure: None,
+            frozen_at: None,
+            addrs: Vec::new(),
+            path: None,
+            announced: None,
+            wants_head: false,
+            depth: None,
+            refused: None,
+            tip: None,
+            head: None,
+            head_time: 0,
+            resume: Vec::new(),
+            inherited: false,
+            resyncing: false,
+            queue: Queue::default(),
+            rate: Rate::default(),
+        }
+    }
+
+    pub(crate) fn visit(&self) -> Visit {
+        Visit { publisher: self.publisher, epoch: self.queue.epoch }
+    }
+
+    pub(crate) fn assignment(&self) -> Option<Assignment> {
+        let Tenure { continued, turn } = self.tenure?;
+        let frozen = self.frozen_at.is_some();
+        Some(Assignment { publisher: self.publisher, continued, frozen, turn })
+    }
+
+    /// When it stopped being indexed, singly or with the whole node.
+    pub(crate) fn frozen_since(&self, node: &Node) -> Option<Time> {
+        self.frozen_at.or(node.frozen.as_ref().map(|freeze| freeze.at))
+    }
+
+    /// Whether anything shows that the publisher exists. Anyone can announce in any name.
+    pub(crate) fn is_proven(&self) -> bool {
+        !self.addrs.is_empty() || self.path.is_some()
+    }
+
+    pub(crate) fn has_work(&self) -> bool {
+        self.announced.is_some() || self.wants_head || !self.queue.is_idle()
+    }
+
+    /// Multihashes a second.
+    pub(crate) fn rate(&self, node: &Node, now: Time) -> Option<f64> {
+        let seconds = self.rate.seconds(self.frozen_since(node).unwrap_or(now));
+        let enough = if self.rate.multihashes > 0 { MIN_RATE_SECONDS } else { MIN_SILENT_SECONDS };
+        (seconds >= enough).then(|| self.rate.multihashes as f64 / seconds as f64)
+    }
+
+    /// Abandons the work in hand, which was planned for another resume point or mode.
+    pub(super) fn reset_queue(&mut self) {
+        self.queue.epoch += 1;
+        self.queue.first_walk = self.queue.next_walk;
+        self.queue.walks.clear();
+        self.queue.doubted = false;
+        self.wants_head = true;
+    }
+
+    /// Walks again from the newest advertisement known, without waiting for an announce.
+    pub(super) fn catch_up(&mut self) {
+        self.reset_queue();
+        if let Some(tip) = self.tip {
+            self.announced.get_or_insert(Announced { ad: Some(tip), addrs: Vec::new() });
+        }
+    }
+}
+
+impl Queue {
+    pub(crate) fn is_idle(&self) -> bool {
+        self.len == 0 && self.walks.is_empty() && !self.doubted
+    }
+}
+
+impl Rate {
+    pub(super) fn start(&mut self, now: Time) {
+        self.since.get_or_insert(now);
+    }
+
+    pub(super) fn stop(&mut self, now: Time) {
+        (self.earlier_seconds, self.since) = (self.seconds(now), None);
+    }
+
+    pub(super) fn count(&mut self, multihashes: u64, now: Time) {
+        if self.since.is_none() {
+            return;
+        }
+        self.multihashes += multihashes;
+        if self.seconds(now) > MAX_RATE_SECONDS {
+            let (multihashes, earlier_seconds) = (self.multihashes / 2, self.seconds(now) / 2);
+            *self = Self { multihashes, earlier_seconds, since: Some(now) };
+        }
+    }
+
+    fn seconds(&self, now: Time) -> u64 {
+        self.earlier_seconds + self.since.map_or(0, |since| now.saturating_sub(since))
+    }
+}

@@ -1,0 +1,151 @@
+//! Answers to questions: who has a value, what is known of a provider, what became of an ad.
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use usher_ipni::find::{
+    AdState, AdStatus, AddrInfo, ContextualProviders, ExtendedInfo, ExtendedProviders,
+    ProviderInfo, ProviderResult,
+};
+use usher_ipni::{Cid, PeerId};
+
+use super::records::{Outcome, Provider, Receipt};
+use super::{Chain, Ledger, Member, Node, Time, keys};
+use crate::store::{Result, ValueId};
+
+/// The provider of a value, then its extended providers. None if the value has been removed.
+pub(crate) fn results_of(ledger: &impl Ledger, id: ValueId) -> Result<Vec<ProviderResult>> {
+    let Some(value) = ledger.read(keys::value(id))? else { return Ok(Vec::new()) };
+    // What the provider has said of itself comes before what its delegate has.
+    let authors = [value.author.own(), value.author].into_iter().dedup();
+    let records: Vec<Provider> =
+        authors.map(|author| ledger.read(keys::provider(author))).flatten_ok().try_collect()?;
+
+    let mut contextual = None;
+    for record in records.iter().filter(|record| record.has_contextual) {
+        if contextual.is_none() {
+            contextual = ledger.read(keys::contextual(record.author, &value.context))?;
+        }
+    }
+    let contextual = contextual.map(|found| found.extension).unwrap_or_default();
+    let chain_wide = records.iter().map(|record| &record.chain_wide).find(|all| !all.is_empty());
+    let chain_wide = chain_wide.filter(|_| !contextual.overrides).into_iter().flatten().cloned();
+
+    let addrs = records.iter().map(|record| &record.addrs).find(|addrs| !addrs.is_empty());
+    let main = Member {
+        id: value.author.provider,
+        addrs: addrs.cloned().unwrap_or_default(),
+        metadata: value.metadata.clone(),
+    };
+    let members = [main].into_iter().chain(contextual.members).chain(chain_wide);
+    let results = members.map(|Member { id, addrs, metadata }| ProviderResult {
+        context_id: value.context.clone(),
+        metadata: if metadata.is_empty() { value.metadata.clone() } else { metadata },
+        provider: AddrInfo { id, addrs },
+    });
+    Ok(results.unique_by(|result| (result.provider.id, result.metadata.clone())).collect())
+}
+
+/// One record for each provider, of those on chains that `is_listed` admits.
+pub(crate) fn provider_infos(
+    ledger: &impl Ledger,
+    is_listed: impl Fn(&Chain) -> bool,
+) -> Result<Vec<ProviderInfo>> {
+    ledger.read_all(keys::providers()).process_results(|records| {
+        let by_provider = records.chunk_by(|record| record.author.provider);
+        let infos = by_provider.into_iter().map(|(_, records)| best(ledger, records, &is_listed));
+        infos.flatten_ok().collect()
+    })?
+}
+
+pub(crate) fn provider_info(ledger: &impl Ledger, id: PeerId) -> Result<Option<ProviderInfo>> {
+    let records = ledger.read_all(keys::providers_named(id));
+    records.process_results(|records| best(ledger, records, |_| true))?
+}
+
+/// The provider's own record, or else the one most recently advertised.
+fn best(
+    ledger: &impl Ledger,
+    records: impl Iterator<Item = Provider>,
+    is_listed: impl Fn(&Chain) -> bool,
+) -> Result<Option<ProviderInfo>> {
+    // Read before any chain, since resume points move until the node is frozen.
+    let node = ledger.node()?;
+    let rank = |record: &Provider| (record.author.is_own(), record.last_ad.map(|(_, time)| time));
+    for record in records.sorted_by_key(rank).rev() {
+        if let Some(chain) = ledger.chain(record.publisher)?.filter(&is_listed) {
+            return describe(ledger, &record, &chain, &node).map(Some);
+        }
+    }
+    Ok(None)
+}
+
+pub(super) fn describe(
+    ledger: &impl Ledger,
+    record: &Provider,
+    chain: &Chain,
+    node: &Node,
+) -> Result<ProviderInfo> {
+    let infos = |members: &[Member]| members.iter().cloned().map(ExtendedInfo::from).collect();
+    let mut extended =
+        ExtendedProviders { chain_wide: infos(&record.chain_wide), contextual: Vec::new() };
+    if record.has_contextual {
+        for contextual in ledger.read_all(keys::contextuals(record.author)) {
+            let contextual = contextual?;
+            extended.contextual.push(ContextualProviders {
+                context_id: contextual.context,
+                overrides: contextual.extension.overrides,
+                providers: infos(&contextual.extension.members),
+            });
+        }
+    }
+    let id = record.author.provider;
+    let frozen_since = chain.frozen_since(node);
+    let point = chain.resume.iter().find(|point| point.provider.is_none_or(|whose| whose == id));
+    Ok(ProviderInfo {
+        last_advertisement: record.last_ad.map(|(cid, _)| cid),
+        last_advertisement_time: record.last_ad.and_then(|(_, time)| timestamp(time)),
+        lag: chain.queue.len,
+        publisher: Some(AddrInfo { id: chain.publisher, addrs: chain.addrs.clone() }),
+        extended_providers: (extended != ExtendedProviders::default()).then_some(extended),
+        frozen_at: frozen_since.and(point).and_then(|point| point.ad),
+        frozen_at_time: frozen_since.and_then(timestamp),
+        ..ProviderInfo::new(AddrInfo { id, addrs: record.addrs.clone() })
+    })
+}
+
+/// The furthest that an advertisement has come on any chain.
+pub(crate) fn ad_status(ledger: &impl Ledger, ad: Cid) -> Result<AdStatus> {
+    let receipts = ledger.read_all(keys::receipts(ledger.hasher(), ad));
+    let furthest = receipts.map_ok(standing).process_results(|all| all.max())?;
+    let (state, reason) = furthest.unwrap_or((AdState::Unknown, None));
+    Ok(AdStatus { ad, indexed: state == AdState::Indexed, state: Some(state), reason })
+}
+
+fn standing(receipt: Receipt) -> (AdState, Option<String>) {
+    let skipped = |reason: &str| (AdState::Skipped, Some(reason.into()));
+    match receipt.outcome {
+        Some(Outcome::Indexed) => (AdState::Indexed, None),
+        _ if receipt.queued_by.is_some() => (AdState::Pending, None),
+        Some(Outcome::Passed) => skipped("this indexer is frozen for its publisher"),
+        Some(Outcome::Covered) => skipped("its entries were left to an earlier holder"),
+        Some(Outcome::Removed) => skipped("its context is removed later in the chain"),
+        Some(Outcome::Skipped(reason)) => skipped(&reason),
+        None => (AdState::Unknown, None),
+    }
+}
+
+fn timestamp(time: Time) -> Option<Timestamp> {
+    Timestamp::from_second(time.try_into().ok()?).ok()
+}
+
+impl From<ExtendedInfo> for Member {
+    fn from(ExtendedInfo { provider, metadata }: ExtendedInfo) -> Self {
+        Self { id: provider.id, addrs: provider.addrs, metadata }
+    }
+}
+
+impl From<Member> for ExtendedInfo {
+    fn from(Member { id, addrs, metadata }: Member) -> Self {
+        Self { provider: AddrInfo { id, addrs }, metadata }
+    }
+}

@@ -1,0 +1,32 @@
+//! The rules of ingestion, as functions on records. Nothing here waits, dials or reads a clock.
+//!
+//! An announce makes a chain *want* an advertisement. A [`Walk`] follows the links back from it
+//! to the chain's place, and queues what it finds. The queue is then applied oldest first. Every
+//! stage is recorded, so a crash loses no work and a long chain takes no memory.
+//!
+//! Reads take any [`Records`]. Changes are methods on a [`Txn`], which gathers them in a batch.
+
+mod apply;
+mod chain;
+mod control;
+mod find;
+mod handoff;
+mod keys;
+#[cfg(test)]
+mod model;
+mod records;
+mod txn;
+mod walk;
+
+pub(crate) use self::apply::{Download, Stale, wants_entries};
+pub(crate) use self::chain::{Announced, Chain, Position, Visit};
+pub(crate) use self::control::Refusal;
+pub(crate) use self::find::{ad_status, provider_info, provider_infos, results_of};
+pub(crate) use self::handoff::Dossier;
+pub(crate) use self::records::{Ad, Node, Step};
+use self::records::{Author, Extension, Member};
+pub(crate) use self::txn::{Ledger, Txn};
+pub(crate) use self::walk::{Next, Walk};
+
+/// Seconds since the Unix epoch.
+pub(crate) type Time = u64;

@@ -1,0 +1,36 @@
+//! Writes that become durable together.
+
+use std::collections::BTreeMap;
+
+use super::{Blob, Posting};
+
+/// Changes to records and new postings, all or none of which survive a crash.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Batch {
+    /// `None` deletes the record.
+    pub(crate) records: BTreeMap<Blob, Option<Blob>>,
+    pub(crate) postings: Vec<Posting>,
+}
+
+impl Batch {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.records.is_empty() && self.postings.is_empty()
+    }
+
+    pub(super) fn encode_after(&self, head: Vec<u8>) -> Vec<u8> {
+        let records: Vec<(&[u8], Option<&[u8]>)> =
+            self.records.iter().map(|(key, value)| (&**key, value.as_deref())).collect();
+        let mut out = postcard::to_extend(&records, head).expect("writing to memory cannot fail");
+        out.extend(self.postings.iter().flat_map(|posting| posting.0.to_be_bytes()));
+        out
+    }
+
+    pub(super) fn decode(bytes: &[u8]) -> postcard::Result<Self> {
+        let (records, rest): (Vec<(&[u8], Option<&[u8]>)>, _) = postcard::take_from_bytes(bytes)?;
+        let (postings, _) = rest.as_chunks();
+        Ok(Self {
+            records: records.into_iter().map(|(k, v)| (k.into(), v.map(Blob::from))).collect(),
+            postings: postings.iter().map(|&bytes| Posting(u128::from_be_bytes(bytes))).collect(),
+        })
+    }
+}

@@ -1,0 +1,95 @@
+//! The data folder: its format version, its lock and its secrets.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use usher_ipni::Keypair;
+
+use super::Hasher;
+
+const FORMAT_NAME: &str = "usher indexer store ";
+const FORMAT_VERSION: u32 = 1;
+const RESERVE_BYTES: usize = 256 << 10;
+
+/// A data folder that this process alone has open.
+pub(crate) struct Folder {
+    path: PathBuf,
+    pub(crate) hasher: Hasher,
+    pub(crate) identity: Keypair,
+    _lock: File,
+}
+
+impl Folder {
+    /// Opens the folder, or sets it up if it is new. One that cannot be used is left untouched.
+    pub(crate) fn open(path: &Path) -> anyhow::Result<Self> {
+        fs::create_dir_all(path)?;
+        let lock = File::open(path)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => bail!("another indexer has it open"),
+            locked => locked?,
+        }
+        match fs::read_to_string(path.join("FORMAT")) {
+            Err(error) if error.kind() == ErrorKind::NotFound => set_up(path)?,
+            text => check_format(&text?)?,
+        }
+        let read = |name| fs::read(path.join(name)).with_context(|| format!("cannot read {name}"));
+        let secret = read("hash.key")?.try_into().ok().context("hash.key is not 16 bytes long")?;
+        let identity = Keypair::from_protobuf_encoding(&read("identity.key")?)
+            .context("identity.key is not a libp2p private key")?;
+        let path = std::path::absolute(path)?;
+        Ok(Self { path, hasher: Hasher::new(&secret), identity, _lock: lock })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Sets aside enough room to record a freeze on a disk that is otherwise full.
+    pub(crate) fn keep_reserve(&self) -> io::Result<()> {
+        // Random, so that a compressing file system really sets it aside.
+        let filler: Vec<u8> = rand::random_iter().take(RESERVE_BYTES).collect();
+        let reserve = self.path.join("reserve");
+        if reserve.exists() { Ok(()) } else { fs::write(reserve, filler) }
+    }
+
+    pub(crate) fn spend_reserve(&self) {
+        _ = fs::remove_file(self.path.join("reserve"));
+    }
+}
+
+/// `FORMAT` comes last, so that a set-up that was cut short starts again.
+fn set_up(path: &Path) -> anyhow::Result<()> {
+    ensure!(!path.join("records").exists(), "it holds a store, but its FORMAT file is missing");
+    let write = |name: &str, bytes: &[u8]| {
+        let mut options = File::options();
+        options.write(true).create(true).truncate(true).mode(0o600);
+        let mut file = options.open(path.join(name))?;
+        file.write_all(bytes).and_then(|()| file.sync_all())
+    };
+    write("hash.key", &rand::random::<[u8; 16]>())?;
+    if !path.join("identity.key").metadata().is_ok_and(|key| key.len() > 0) {
+        write("identity.key", &Keypair::generate_ed25519().to_protobuf_encoding()?)?;
+    }
+    write("FORMAT.new", format!("{FORMAT_NAME}{FORMAT_VERSION}\n").as_bytes())?;
+    fs::rename(path.join("FORMAT.new"), path.join("FORMAT"))?;
+    Ok(sync_folder(path)?)
+}
+
+fn check_format(text: &str) -> anyhow::Result<()> {
+    let version = text.trim().strip_prefix(FORMAT_NAME).and_then(|n| n.parse::<u32>().ok());
+    let version = version.context("its FORMAT file is not that of an usher indexer")?;
+    ensure!(
+        version == FORMAT_VERSION,
+        "it has format {version}, and this release reads format {FORMAT_VERSION}; \
+         run a newer usher"
+    );
+    Ok(())
+}
+
+/// Makes the creation and deletion of files in `folder` durable.
+pub(super) fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}

@@ -1,0 +1,162 @@
+//! Downloading the entries of one advertisement, ahead of their turn to be stored.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use usher_ipni::Cid;
+use usher_ipni::chain::EntryBlock;
+
+use super::source::{Body, Route};
+use super::{FetchError, SyncError};
+use crate::ledger::Download;
+use crate::node::Shared;
+use crate::store::{Fingerprint, Records};
+
+/// Twice what the specification allows.
+const MAX_BLOCK_BYTES: usize = 8 << 20;
+/// The specification allows 400 chunks, and Go 65,536. A HAMT has more, and smaller, blocks.
+const MAX_BLOCKS: u64 = 1 << 20;
+const MAX_WAITING_LINKS: usize = 1 << 16;
+const MAX_DURATION: Duration = Duration::from_secs(2 * 3600);
+/// For blocks and their fingerprints, across all publishers.
+const MEMORY_BYTES: usize = 128 << 20;
+
+/// Memory for large blocks. Downloads whose turn it is have their own share: they are sure to
+/// give it back, whereas one that is ahead waits for them.
+pub(super) struct Memory {
+    ahead: Arc<Semaphore>,
+    in_turn: Arc<Semaphore>,
+}
+
+/// A download under way, which ends when this is dropped.
+pub(super) struct Entries {
+    pieces: mpsc::Receiver<Piece>,
+    has_turn: CancellationToken,
+    task: AbortOnDropHandle<Result<Download, SyncError>>,
+}
+
+/// The multihashes of one block.
+pub(super) struct Piece {
+    pub(super) fingerprints: Vec<Fingerprint>,
+    pub(super) block_bytes: usize,
+    pub(super) latency: Duration,
+    _room: Option<OwnedSemaphorePermit>,
+}
+
+/// Where to fetch from: the publisher's route, and the one that it has just replaced.
+#[derive(Clone)]
+pub(super) struct Routes {
+    pub(super) current: Arc<Route>,
+    pub(super) former: Option<Arc<Route>>,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        let share = || Arc::new(Semaphore::new(MEMORY_BYTES));
+        Self { ahead: share(), in_turn: share() }
+    }
+}
+
+impl Memory {
+    async fn take(&self, bytes: usize, has_turn: &CancellationToken) -> OwnedSemaphorePermit {
+        let in_turn = async {
+            has_turn.cancelled().await;
+            self.in_turn.clone().acquire_many_owned(bytes as u32).await
+        };
+        tokio::select! {
+            room = self.ahead.clone().acquire_many_owned(bytes as u32) => room,
+            room = in_turn => room,
+        }
+        .expect("the semaphores are never closed")
+    }
+}
+
+impl Entries {
+    pub(super) fn start(shared: Arc<Shared>, routes: Routes, first: Cid) -> Self {
+        let (sender, pieces) = mpsc::channel(2);
+        let has_turn = CancellationToken::new();
+        let fetcher = Fetcher { shared, routes, has_turn: has_turn.clone() };
+        let task = AbortOnDropHandle::new(tokio::spawn(fetcher.download(first, sender)));
+        Self { pieces, has_turn, task }
+    }
+
+    /// The pieces come in the same order at every attempt.
+    pub(super) async fn next(&mut self) -> Option<Piece> {
+        self.has_turn.cancel();
+        self.pieces.recv().await
+    }
+
+    pub(super) async fn finish(self) -> Result<Download, SyncError> {
+        self.task.await.unwrap_or(Err(SyncError::Stale))
+    }
+}
+
+struct Fetcher {
+    shared: Arc<Shared>,
+    routes: Routes,
+    has_turn: CancellationToken,
+}
+
+impl Fetcher {
+    async fn download(
+        self,
+        first: Cid,
+        pieces: mpsc::Sender<Piece>,
+    ) -> Result<Download, SyncError> {
+        let mut links = vec![first];
+        let (mut blocks, mut multihashes, mut spent) = (0, 0, Duration::ZERO);
+        while let Some(link) = links.pop() {
+            blocks += 1;
+            if blocks > MAX_BLOCKS || links.len() > MAX_WAITING_LINKS || spent > MAX_DURATION {
+                return Ok(Download::Lost(
+                    "its entries are over the limits of size or time".into(),
+                ));
+            }
+            let started = Instant::now();
+            let piece = match self.fetch(link, &mut links).await {
+                Ok(piece) => piece,
+                Err(error) if error.is_gone() || error.is_unusable() => {
+                    return Ok(Download::Lost(format!("cannot use entries {link}: {error}")));
+                }
+                Err(error) => return Err(error.fetching(format_args!("entries {link}"))),
+            };
+            spent += started.elapsed();
+            multihashes += piece.fingerprints.len() as u64;
+            pieces.send(piece).await.map_err(|_| SyncError::Stale)?;
+        }
+        Ok(Download::Whole(multihashes))
+    }
+
+    /// Anyone who relays one new advertisement becomes the publisher's address, so the address
+    /// before must agree that a block is lost.
+    async fn fetch(&self, link: Cid, links: &mut Vec<Cid>) -> Result<Piece, FetchError> {
+        match (self.fetch_from(&self.routes.current, link, links).await, &self.routes.former) {
+            (Err(error), Some(former)) => self.fetch_from(former, link, links).await.or(Err(error)),
+            (fetched, _) => fetched,
+        }
+    }
+
+    async fn fetch_from(
+        &self,
+        route: &Route,
+        link: Cid,
+        links: &mut Vec<Cid>,
+    ) -> Result<Piece, FetchError> {
+        let make_room = |bytes| self.shared.schedule.memory.take(bytes, &self.has_turn);
+        let name = link.to_string();
+        let Body { bytes, mut room, latency } =
+            self.shared.transport.get(route, &name, MAX_BLOCK_BYTES, make_room).await?;
+        let block = EntryBlock::decode(&link, &bytes)?;
+        let hasher = self.shared.store.hasher();
+        let fingerprints: Vec<_> = block.multihashes().map(|mh| hasher.fingerprint(mh)).collect();
+        links.extend(block.links);
+        let room = room
+            .as_mut()
+            .and_then(|room| room.split(size_of_val(&fingerprints[..]).min(room.num_permits())));
+        Ok(Piece { fingerprints, block_bytes: bytes.len(), latency, _room: room })
+    }
+}

@@ -1,0 +1,200 @@
+//! Getting bytes from a publisher, over HTTP or libp2p streams.
+
+use std::time::{Duration, Instant};
+
+use bytes::{Bytes, BytesMut};
+use http::header::{CONTENT_LENGTH, LOCATION};
+use http::{Request, StatusCode};
+use itertools::Itertools;
+use tokio::time::timeout;
+use url::Url;
+use usher_ipni::{Addr, PeerId, chain, is_public_ip};
+use usher_net::{CallError, CallLimits, Client};
+
+use super::FetchError;
+
+/// The longest that a publisher may be silent in the middle of a request.
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
+const BLOCK_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_REDIRECTS: usize = 5;
+const MAX_DISCOVERY_BYTES: usize = 8 << 10;
+const DISCOVERY_PATHS: [&str; 2] = ["/.well-known/libp2p/protocols", "/.well-known/libp2p"];
+/// A body up to this size is read without asking for memory.
+const SMALL_BODY_BYTES: usize = 32 << 10;
+
+pub(crate) struct Transport {
+    http: Client,
+    p2p: usher_p2p::Node,
+}
+
+/// One place where a chain may be served.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Route {
+    pub(super) publisher: PeerId,
+    /// One HTTP address, or any number of libp2p ones, whose handshake proves who is there.
+    pub(super) addrs: Vec<Addr>,
+    /// From the root of the server, with no final slash.
+    pub(super) path: String,
+    /// The scheme, host and port of an HTTP server.
+    origin: Option<String>,
+}
+
+pub(super) struct Body<Room> {
+    pub(super) bytes: Bytes,
+    /// What `make_room` gave, if the body was large enough to need it.
+    pub(super) room: Option<Room>,
+    /// How long the reply took to start.
+    pub(super) latency: Duration,
+}
+
+impl Route {
+    /// The routes that `addrs` suggest. As in Go, libp2p is used only if none is HTTP.
+    pub(super) fn all(publisher: PeerId, addrs: &[Addr]) -> Vec<Self> {
+        let over_http = addrs.iter().filter_map(|addr| {
+            let url = addr.to_url()?;
+            let host = url.find("://")? + 3;
+            let (origin, base) =
+                url.split_at(url[host..].find('/').map_or(url.len(), |i| host + i));
+            let path = format!("{base}{}", chain::PATH);
+            Some(Self { publisher, addrs: vec![addr.clone()], path, origin: Some(origin.into()) })
+        });
+        let mut routes = over_http.collect_vec();
+        if routes.is_empty() {
+            let path = chain::PATH.into();
+            routes.push(Self { publisher, addrs: addrs.to_vec(), path, origin: None });
+        }
+        routes
+    }
+
+    pub(super) fn under(&self, path: &str) -> Self {
+        Self { path: path.trim_end_matches('/').into(), ..self.clone() }
+    }
+}
+
+impl Transport {
+    pub(crate) fn new(p2p: usher_p2p::Node, allow_private: bool) -> Self {
+        let http = Client::with_address_filter(move |ip| allow_private || is_public_ip(ip));
+        Self { http, p2p }
+    }
+
+    /// Finds where `name` is served in a form that `read` accepts, among `routes` and the other
+    /// paths that publishers use. The error is that of the first route.
+    pub(super) async fn locate<T>(
+        &self,
+        routes: &[Route],
+        name: &str,
+        max_bytes: usize,
+        read: impl Fn(&[u8]) -> Result<T, FetchError>,
+    ) -> Result<(Route, T), FetchError> {
+        let attempt = async |route: Route| {
+            let found = read(&self.get_small(&route, name, max_bytes).await?)?;
+            Ok::<_, FetchError>((route, found))
+        };
+        let mut first_error = None;
+        for route in routes {
+            let error = match attempt(route.clone()).await {
+                Ok(found) => return Ok(found),
+                Err(error) => error,
+            };
+            if matches!(error, FetchError::Status(status) if status.is_client_error()) {
+                for other in self.other_paths(route).await {
+                    if let Ok(found) = attempt(other).await {
+                        return Ok(found);
+                    }
+                }
+            }
+            first_error.get_or_insert(error);
+        }
+        Err(first_error.unwrap_or(FetchError::BadUrl))
+    }
+
+    /// The usual path, the one that the server says it uses, and the bare one of old publishers.
+    async fn other_paths(&self, route: &Route) -> Vec<Route> {
+        let mut others = Route::all(route.publisher, &route.addrs);
+        let bare = route.under(others[0].path.trim_end_matches(chain::PATH));
+        for discovery in DISCOVERY_PATHS {
+            let (root, name) = (route.under(""), &discovery[1..]);
+            let Ok(body) = self.get_small(&root, name, MAX_DISCOVERY_BYTES).await else { continue };
+            let protocols = serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();
+            if let Some(path) = protocols[chain::PATH]["path"].as_str() {
+                others.push(route.under(&format!("/{}", path.trim_start_matches('/'))));
+                break;
+            }
+        }
+        others.push(bare);
+        others.into_iter().unique_by(|r| r.path.clone()).filter(|other| other != route).collect()
+    }
+
+    pub(super) async fn get_small(
+        &self,
+        route: &Route,
+        name: &str,
+        max_bytes: usize,
+    ) -> Result<Bytes, FetchError> {
+        Ok(self.get(route, name, max_bytes, |_| async {}).await?.bytes)
+    }
+
+    /// Before it reads a large body, this awaits `make_room` for as many bytes as that may have.
+    pub(super) async fn get<Room, F: Future<Output = Room>>(
+        &self,
+        route: &Route,
+        name: &str,
+        max_bytes: usize,
+        make_room: impl Fn(usize) -> F,
+    ) -> Result<Body<Room>, FetchError> {
+        let path = format!("{}/{name}", route.path);
+        let limits = CallLimits { timeout: BLOCK_TIMEOUT, max_bytes };
+        let Some(origin) = &route.origin else {
+            let room = Some(make_room(max_bytes).await);
+            let started = Instant::now();
+            let reply = self.p2p.get(route.publisher, &route.addrs, &path, limits).await?;
+            check(reply.status())?;
+            return Ok(Body { bytes: reply.into_body(), room, latency: started.elapsed() });
+        };
+
+        let started = Instant::now();
+        let (head, mut reply) = self.open(format!("{origin}{path}"), limits).await?.into_parts();
+        let latency = started.elapsed();
+        check(head.status)?;
+        let declared = head.headers.get(CONTENT_LENGTH).and_then(|n| n.to_str().ok()?.parse().ok());
+        let (mut bytes, mut room) = (BytesMut::new(), None);
+        while let Some(chunk) = unless_stalled(reply.chunk()).await? {
+            if room.is_none() && bytes.len() + chunk.len() > SMALL_BODY_BYTES {
+                room = Some(make_room(declared.unwrap_or(max_bytes).min(max_bytes)).await);
+                bytes.reserve(declared.unwrap_or(0).min(max_bytes));
+            }
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(Body { bytes: bytes.freeze(), room, latency })
+    }
+
+    /// Follows redirects. The client checks each address that it dials, so those too.
+    async fn open(
+        &self,
+        mut url: String,
+        limits: CallLimits,
+    ) -> Result<http::Response<usher_net::Reply>, FetchError> {
+        for _ in 0..=MAX_REDIRECTS {
+            let request = Request::get(&url).body(Bytes::new()).map_err(|_| FetchError::BadUrl)?;
+            let reply = unless_stalled(self.http.open(request, limits)).await?;
+            let Some(location) = reply.headers().get(LOCATION) else { return Ok(reply) };
+            if !reply.status().is_redirection() {
+                return Ok(reply);
+            }
+            let target = location.to_str().ok().and_then(|to| Url::parse(&url).ok()?.join(to).ok());
+            let target = target.filter(|target| matches!(target.scheme(), "http" | "https"));
+            url = target.ok_or(FetchError::BadUrl)?.into();
+        }
+        Err(FetchError::BadUrl)
+    }
+}
+
+fn check(status: StatusCode) -> Result<(), FetchError> {
+    if status == StatusCode::OK { Ok(()) } else { Err(FetchError::Status(status)) }
+}
+
+async fn unless_stalled<T>(
+    call: impl Future<Output = Result<T, CallError>>,
+) -> Result<T, CallError> {
+    timeout(STALL_TIMEOUT, call).await.unwrap_or(Err(CallError::Timeout(STALL_TIMEOUT)))
+}
