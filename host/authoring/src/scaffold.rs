@@ -20,9 +20,10 @@ macro_rules! vendored {
 }
 
 /// The SDK is copied into a Rust project, laid out as here so that it still finds the WIT.
-const SDK: [(&str, &str); 6] = vendored!(
+const SDK: [(&str, &str); 7] = vendored!(
     "policies/sdk/Cargo.toml",
     "policies/sdk/src/answer.rs",
+    "policies/sdk/src/arena.rs",
     "policies/sdk/src/bindings.rs",
     "policies/sdk/src/facts.rs",
     "policies/sdk/src/glue.rs",

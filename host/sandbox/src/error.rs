@@ -100,7 +100,7 @@ pub enum CallError {
     )]
     OutOfMemory,
     /// It panicked, threw, exited or trapped.
-    #[error("it crashed: {0}; reproduce it with `usher policy test`, and fix the policy")]
+    #[error("it crashed: {0}; fix that in its source, and build it again")]
     Crashed(String),
     /// It reached for files, the network or the like.
     #[error("it called {0}, but a policy has no files or network; pass what it needs as settings")]

@@ -7,6 +7,15 @@ use crate::limits;
 /// How much of the end of standard error is kept to explain a crash.
 const LAST_WORDS_BYTES: usize = 4 << 10;
 
+/// Marks the lines in which Python's and JavaScript's runtimes report a crash as their own.
+const RUNTIME_NOISE: [&str; 5] = [
+    "panicked at runtime/src/",
+    "Python function threw an unexpected exception",
+    "RUST_BACKTRACE=1",
+    "/sources/initializer.js:",
+    "to mozalloc_abort",
+];
+
 /// Everything that one call has logged or printed.
 #[derive(Default)]
 pub(crate) struct Output {
@@ -31,7 +40,15 @@ impl Output {
     /// What a crashing runtime said on standard error, if anything.
     pub(crate) fn last_words(&self) -> Option<String> {
         let text = String::from_utf8_lossy(&self.last_words);
-        let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        let said = text.lines().filter(|line| !RUNTIME_NOISE.iter().any(|it| line.contains(it)));
+        let mut words = said.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ");
+        if words.len() > limits::REASON_BYTES {
+            // JavaScript puts the error before its stack, and Python after.
+            let end = limits::REASON_BYTES * 2 / 5;
+            let middle =
+                words.floor_char_boundary(end)..words.ceil_char_boundary(words.len() - end);
+            words.replace_range(middle, " … ");
+        }
         (!words.is_empty()).then(|| one_line(words))
     }
 
@@ -69,6 +86,20 @@ mod tests {
     fn long_text_is_cut_between_characters() {
         assert_eq!(one_line(format!("a{}", "é".repeat(600))), format!("a{}…", "é".repeat(249)));
         assert_eq!(one_line("a".repeat(500)), "a".repeat(500));
+    }
+
+    #[test]
+    fn a_long_stack_keeps_both_of_its_ends() {
+        let mut output = Output::default();
+        output.write_error(
+            format!("Traceback\n{}KeyError: 'x'\n", "  in f\n".repeat(200)).as_bytes(),
+        );
+        output.write_error(b"Python function threw an unexpected exception\n");
+        let words = output.last_words().unwrap();
+        assert!(
+            words.starts_with("Traceback in f") && words.ends_with("in f KeyError: 'x'"),
+            "{words}"
+        );
     }
 
     #[test]

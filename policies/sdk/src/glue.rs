@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 
+pub use crate::arena::Arena;
 use crate::{
     Freeze, FreezeRequest, Move, Placement, PlacementRequest, Policy, Ranking, Rebalance,
     RebalanceRequest, Verdict,

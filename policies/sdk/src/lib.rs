@@ -29,6 +29,7 @@
 //! Requests are plain data with [`Default`], so a test builds one and calls the method.
 
 mod answer;
+mod arena;
 #[doc(hidden)]
 pub mod bindings;
 mod facts;
@@ -95,6 +96,9 @@ macro_rules! export {
             // Native linkers reject the names of component exports.
             #[cfg(target_family = "wasm")]
             const _: () = {
+                #[global_allocator]
+                static ALLOCATOR: $crate::glue::Arena = $crate::glue::Arena::empty();
+
                 $crate::bindings::export!(Exported with_types_in $crate::bindings);
                 $crate::bindings::$first::export!(Exported with_types_in $crate::bindings::$first);
                 $($crate::bindings::$more::export!(Exported with_types_in $crate::bindings::$more);)*

@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Builds every policy in this folder into built/, or into the folder given. The bytes are the same
+# from any checkout, given the version of Rust in rust-version.txt.
+set -euo pipefail
+
+policies=$(cd "$(dirname "$0")" && pwd)
+output=${1:-$policies/built}
+version=$(<"$policies/rust-version.txt")
+
+if [[ -z ${USHER:-} ]]; then
+    cargo build --quiet --manifest-path "$policies/../Cargo.toml"
+    USHER=${CARGO_TARGET_DIR:-$policies/../target}/debug/usher
+fi
+
+if [[ $(rustc --version) != "rustc $version "* ]]; then
+    export RUSTUP_TOOLCHAIN=$version
+fi
+if [[ $(rustc --version) != "rustc $version "* ]]; then
+    echo "The built-in policies need Rust $version:" >&2
+    echo "    rustup toolchain install $version --target wasm32-unknown-unknown" >&2
+    exit 1
+fi
+# These would replace the flags that keep this machine's paths out of the modules.
+unset RUSTFLAGS CARGO_ENCODED_RUSTFLAGS
+
+for manifest in "$policies"/*/Cargo.toml; do
+    crate=$(dirname "$manifest")
+    if [[ $crate != */sdk ]]; then
+        "$USHER" policy build "$crate" --output "$output/$(basename "$crate").wasm"
+    fi
+done
