@@ -40,7 +40,7 @@ struct Section {
     exports: Vec<Interface>,
 }
 
-/// The project's `.usher` folder, made afresh for each build.
+/// What each build generates in the project's `.usher` folder.
 struct Scratch {
     wit: PathBuf,
     /// For generated types, which editors and type checkers read.
@@ -53,16 +53,17 @@ impl Scratch {
         let exports = &manifest.usher.exports;
         ensure!(!exports.is_empty(), "`exports` is empty; list placement, freeze or rebalance");
         let dir = project.join(".usher");
-        if dir.exists() {
-            fs::remove_dir_all(&dir)?;
+        let (wit, types) = (dir.join("wit"), dir.join("types"));
+        // componentize-py will not write over its own bindings.
+        if types.exists() {
+            fs::remove_dir_all(&types)?;
         }
-        let wit = dir.join("wit");
         fs::create_dir_all(&wit).with_context(|| format!("cannot create {}", wit.display()))?;
         fs::write(wit.join("policy.wit"), WIT)?;
         let includes: String = exports.iter().map(|it| format!(" include {it}-policy;")).collect();
         let world = format!("package usher:policy@{WIT_VERSION};\nworld {WORLD} {{{includes} }}\n");
         fs::write(wit.join("project.wit"), world)?;
-        Ok(Self { wit, types: dir.join("types"), component: dir.join("policy.wasm") })
+        Ok(Self { wit, types, component: dir.join("policy.wasm") })
     }
 }
 
