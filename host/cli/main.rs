@@ -1,9 +1,15 @@
 //! The `usher` command: arguments and output, no logic.
 
+mod admin;
 mod completions;
+mod daemon;
+mod explain;
 mod indexer;
 mod init;
 mod policy;
+mod status;
+mod steer;
+mod term;
 
 use std::process::ExitCode;
 
@@ -33,7 +39,12 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Init(init::Args),
+    Daemon(daemon::Args),
     Indexer(indexer::Args),
+    Status(status::Args),
+    Explain(explain::Args),
+    #[command(flatten)]
+    Steer(steer::Command),
     Policy(policy::Args),
     Completions(completions::Args),
 }
@@ -42,7 +53,11 @@ impl Command {
     fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Init(args) => init::run(args),
+            Self::Daemon(args) => block_on(daemon::run(args)),
             Self::Indexer(args) => block_on(indexer::run(args)),
+            Self::Status(args) => block_on(status::run(args)),
+            Self::Explain(args) => block_on(explain::run(args)),
+            Self::Steer(command) => block_on(steer::run(command)),
             Self::Policy(args) => policy::run(args),
             Self::Completions(args) => completions::run(args),
         }

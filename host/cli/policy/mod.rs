@@ -1,6 +1,7 @@
 //! `usher policy`.
 
 mod author;
+pub(crate) mod rollout;
 
 /// Write, test and roll out policies
 #[derive(clap::Args)]
@@ -13,10 +14,13 @@ pub(crate) struct Args {
 enum Command {
     #[command(flatten)]
     Author(author::Command),
+    #[command(flatten)]
+    Rollout(rollout::Command),
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     match args.command {
         Command::Author(command) => author::run(command),
+        Command::Rollout(command) => crate::block_on(rollout::run(command)),
     }
 }

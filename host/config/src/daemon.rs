@@ -25,6 +25,8 @@ pub struct Daemon {
     pub admin_token: Option<Secret>,
     /// The folder for last good policies, the decision log, history and operators' marks.
     pub state_dir: PathBuf,
+    /// Whether libp2p takes any number of connections.
+    pub no_resource_manager: bool,
 }
 
 /// What is logged.
@@ -62,8 +64,9 @@ impl Daemon {
             p2p_addr: addr(&node.get("P2PAddr"))?.unwrap_or(public(3003)),
             metrics_addr: http_addr(&node.get("MetricsAddr"))?.unwrap_or(ListenAddr::NONE),
             admin_addr: http_addr(&node.get("AdminAddr"))?.unwrap_or(Self::default_admin_addr()),
-            admin_token: node.get("AdminToken").text()?.map(Secret::from),
+            admin_token: node.get("AdminToken").text()?.and_then(Secret::new),
             state_dir,
+            no_resource_manager: node.get("NoResourceManager").flag()?.unwrap_or(false),
         })
     }
 }

@@ -28,7 +28,7 @@ impl Identity {
         node.shared_keys(&["PeerID", "PrivKey"])?;
         Ok(Self {
             peer_id: node.get("PeerID").text()?.map(str::to_owned),
-            priv_key: node.get("PrivKey").text()?.map(Secret::from),
+            priv_key: node.get("PrivKey").text()?.and_then(Secret::new),
         })
     }
 }
@@ -72,15 +72,14 @@ impl Config {
 }
 
 impl Secret {
+    /// `None` if `text` is blank, which protects nothing.
+    pub fn new(text: &str) -> Option<Self> {
+        Some(Self(text.trim().to_owned())).filter(|secret| !secret.0.is_empty())
+    }
+
     /// The text itself.
     pub fn expose(&self) -> &str {
         &self.0
-    }
-}
-
-impl From<&str> for Secret {
-    fn from(text: &str) -> Self {
-        Self(text.trim().to_owned())
     }
 }
 

@@ -26,7 +26,7 @@ pub use init::{InitOptions, init};
 pub use limits::Limits;
 pub use network::Network;
 use node::{Node, Source};
-pub use policies::{Policies, PolicySource, Rebalancing};
+pub use policies::{DEFAULT_PLACEMENT, DEFAULT_REBALANCE, Policies, PolicySource, Rebalancing};
 
 /// Far above a pool of thousands of indexers, or an allow list of a million publishers.
 const MAX_FILE_BYTES: u64 = 128 << 20;

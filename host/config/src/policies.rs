@@ -7,6 +7,11 @@ use serde_json::Value;
 use crate::node::Node;
 use crate::{Problem, expand_home};
 
+/// The placement policy of a file that names none.
+pub const DEFAULT_PLACEMENT: &str = "builtin:least-assigned";
+/// The rebalancing policy of a file that names none.
+pub const DEFAULT_REBALANCE: &str = "builtin:balanced";
+
 /// The policies that the file asks for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policies {
@@ -54,9 +59,9 @@ impl Policies {
             ));
         }
         Ok(Self {
-            placement: PolicySource::read(&placement, "builtin:least-assigned")?,
+            placement: PolicySource::read(&placement, DEFAULT_PLACEMENT)?,
             freeze: freeze.is_set().then(|| PolicySource::read(&freeze, "")).transpose()?,
-            rebalance: PolicySource::read(&rebalance, "builtin:balance")?,
+            rebalance: PolicySource::read(&rebalance, DEFAULT_REBALANCE)?,
             rebalancing: Rebalancing {
                 continuous: rebalance.get("Continuous").flag()?.unwrap_or(false),
                 max_moves_per_hour: rebalance.get("MaxMovesPerHour").count()?,
