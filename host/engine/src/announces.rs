@@ -9,15 +9,15 @@ use std::{
 use foldhash::HashMap;
 use usher_ipni::{Addr, Announce, PeerId};
 
-use crate::{Engine, Limits, Time, outbox::Lane};
+use crate::{Engine, Limits, Time, outbox::Lane, publishers::Key};
 
 /// A repeat is dropped for between once and twice this long.
 const REPEAT_WINDOW: Duration = Duration::from_secs(30);
 /// Bounds the memory for spotting repeats, at about 2 MiB.
 const REPEAT_CAPACITY: usize = 50_000;
 /// A publisher's last announce is kept for good, but only this much of it.
-const KEPT_WEIGHT: usize = 4096;
-/// A new publisher uses up one unit of the allowance for each this much that is kept of it.
+pub(crate) const KEPT_WEIGHT: usize = 4096;
+/// A publisher uses up one unit of the allowance for each this much that is kept of it.
 const WEIGHT_PER_ALLOWANCE: usize = 1024;
 const ANNOUNCE_RATE_MEMORY: Duration = Duration::from_hours(24);
 
@@ -90,11 +90,9 @@ impl Engine {
         }
         // A pure relay keeps no records, and so has nothing to protect from new publishers.
         if !self.pool.entries().is_empty() {
-            let kept = abridged(&announce);
-            if known.is_none() {
-                self.admit_newcomer(&kept)?;
-            }
-            self.pass_to_pool(&announce, kept);
+            let key = known.map_or_else(|| self.admit_newcomer(id), Ok)?;
+            self.keep(key, &announce);
+            self.pass_to_holders(key, &announce);
         }
         for index in 0..self.outboxes.forwards().len() {
             self.owe(self.outboxes.forwards()[index], announce.clone(), lane);
@@ -103,23 +101,31 @@ impl Engine {
         Ok(Admission::Accepted)
     }
 
-    fn admit_newcomer(&mut self, kept: &Announce) -> Result<(), Refusal> {
+    fn admit_newcomer(&mut self, id: PeerId) -> Result<Key, Refusal> {
         let limits = &self.settings.limits;
-        let cost = weight(kept).div_ceil(WEIGHT_PER_ALLOWANCE) as f64;
-        let admitted = self.publishers.len() < limits.max_publishers
-            && self.gate.spend(self.now, cost, limits);
-        if !admitted {
+        if self.publishers.len() >= limits.max_publishers || !self.gate.spend(self.now, 1, limits) {
             self.gate.last_turned_away = Some(self.now);
             return Err(Refusal::TooManyNewPublishers);
         }
-        Ok(())
+        Ok(self.publishers.find_or_add(id))
     }
 
-    fn pass_to_pool(&mut self, announce: &Arc<Announce>, kept: Arc<Announce>) {
-        let key = self.publishers.find_or_add(announce.publisher);
+    /// Keeps as much of an announce as its publisher has paid for, now or earlier: otherwise a
+    /// flood could get in with small ones, and then swell.
+    fn keep(&mut self, key: Key, announce: &Arc<Announce>) {
         let publisher = &mut self.publishers[key];
+        let extra_units = ((weight(announce).min(KEPT_WEIGHT) - 1) / WEIGHT_PER_ALLOWANCE) as u8;
+        if let Some(unpaid @ 1..) = extra_units.checked_sub(publisher.extra_units)
+            && self.gate.spend(self.now, unpaid, &self.settings.limits)
+        {
+            publisher.extra_units = extra_units;
+        }
+        let room = (1 + usize::from(publisher.extra_units)) * WEIGHT_PER_ALLOWANCE;
+        (publisher.latest, publisher.heard) = (Some(abridged(announce, room)), true);
         publisher.announces.record(self.now, 1.0, ANNOUNCE_RATE_MEMORY);
-        (publisher.latest, publisher.heard) = (Some(kept), true);
+    }
+
+    fn pass_to_holders(&mut self, key: Key, announce: &Arc<Announce>) {
         for index in 0..self.publishers[key].holdings.len() {
             let target = self.publishers[key].holdings[index].slot.into();
             if self.settings.resend_http || self.outboxes.owes(target, &announce.publisher) {
@@ -140,13 +146,13 @@ fn addr_weight(addr: &Addr) -> usize {
 }
 
 /// An announce small enough to keep. Indexers use only the HTTP addresses if there are any.
-pub(crate) fn abridged(announce: &Arc<Announce>) -> Arc<Announce> {
-    if weight(announce) <= KEPT_WEIGHT {
+pub(crate) fn abridged(announce: &Arc<Announce>, room: usize) -> Arc<Announce> {
+    if weight(announce) <= room {
         return announce.clone();
     }
     let mut kept = Announce::new(announce.publisher, announce.head, Vec::new());
     let (http, other): (Vec<_>, Vec<_>) = announce.addrs.iter().partition(|addr| addr.is_http());
-    let mut room = KEPT_WEIGHT - weight(&kept);
+    let mut room = room - weight(&kept);
     for addr in http.into_iter().chain(other) {
         if let Some(left) = room.checked_sub(addr_weight(addr)) {
             room = left;
@@ -232,10 +238,11 @@ impl Gate {
         self.recent.insert(fingerprint.publisher, fingerprint.announce);
     }
 
-    fn spend(&mut self, now: Time, cost: f64, limits: &Limits) -> bool {
+    fn spend(&mut self, now: Time, units: u8, limits: &Limits) -> bool {
         let hours = (now - std::mem::replace(&mut self.allowance_at, now)).as_secs_f64() / 3600.0;
         let earned = hours * f64::from(limits.new_publishers_per_hour);
         self.allowance = (self.allowance + earned).min(limits.new_publisher_burst.into());
+        let cost = f64::from(units);
         let affordable = self.allowance >= cost;
         if affordable {
             self.allowance -= cost;

@@ -51,8 +51,9 @@ pub enum Request {
     Unassign(PeerId),
     /// `PUT /ingest/freeze/{publisher}`.
     FreezePublisher(PeerId),
-    /// `POST /ingest/sync/{publisher}?resync=true`.
-    Resync(PeerId),
+    /// `POST /ingest/sync/{publisher}?resync=true`. The address, if there is one, is the body, as
+    /// a JSON string: a Go indexer does not look one up.
+    Resync(PeerId, Option<Addr>),
     /// `DELETE /removeprovider/{provider}`.
     RemoveProvider(PeerId),
     /// `PUT /freeze`.
@@ -130,7 +131,7 @@ pub(crate) enum Purpose {
     Attempt(Slot, Key),
     Switch(Slot),
     Resync(Key, PeerId),
-    CatchUpCheck(Key, Cid),
+    CatchUpCheck(Key, Slot, Cid),
     Cleanup(Key, PeerId),
 }
 
@@ -178,7 +179,9 @@ impl Engine {
             Some(Purpose::Attempt(slot, key)) => self.attempt_answered(slot, key, outcome),
             Some(Purpose::Switch(slot)) => self.switch_answered(slot, outcome),
             Some(Purpose::Resync(key, holder)) => self.resync_answered(key, holder, outcome),
-            Some(Purpose::CatchUpCheck(key, ad)) => self.catch_up_answered(key, ad, outcome),
+            Some(Purpose::CatchUpCheck(key, slot, ad)) => {
+                self.catch_up_answered(key, slot, ad, outcome);
+            }
             Some(Purpose::Cleanup(key, provider)) => self.cleanup_answered(key, provider, outcome),
         }
     }

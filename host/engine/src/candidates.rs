@@ -32,6 +32,10 @@ pub enum Exclusion {
     /// The rebalancer may not send a publisher back so soon.
     #[error("the publisher moved away from it recently")]
     RecentlyLeft,
+    /// It would have to fetch the whole chain again, so it is offered only to a publisher that has
+    /// nowhere else, and never for a move.
+    #[error("a Go indexer that the publisher was moved off, so it would skip what it once had")]
+    Purged,
     /// Offered only if there is nothing better.
     #[error("cordoned by the freeze policy: {0}")]
     CordonedByPolicy(String),
@@ -53,7 +57,7 @@ fn resort(exclusion: Option<&Exclusion>) -> Resort {
     match exclusion {
         None => Resort::First,
         Some(Exclusion::CordonedByPolicy(_)) => Resort::Second,
-        Some(Exclusion::BeingLeft) => Resort::Last,
+        Some(Exclusion::BeingLeft | Exclusion::Purged) => Resort::Last,
         Some(_) => Resort::Never,
     }
 }
@@ -73,16 +77,22 @@ pub(crate) struct Subject<'a> {
     pub(crate) optional_for: Option<Mover>,
 }
 
+impl Subject<'_> {
+    fn furthest_resort(self) -> Resort {
+        match self.optional_for {
+            Some(Mover::Rebalancer) => Resort::First,
+            Some(Mover::Operator) => Resort::Second,
+            None => Resort::Last,
+        }
+    }
+}
+
 impl Engine {
     pub(crate) fn offer(&self, subject: Subject) -> Offer {
         let judged: Vec<_> =
             self.pool.iter().map(|(slot, _)| (slot, self.exclusion(subject, slot))).collect();
-        let furthest = match subject.optional_for {
-            Some(Mover::Rebalancer) => Resort::First,
-            Some(Mover::Operator) => Resort::Second,
-            None => Resort::Last,
-        };
-        let best = judged.iter().map(|(_, why)| resort(why.as_ref())).fold(furthest, Resort::min);
+        let resorts = judged.iter().map(|(_, why)| resort(why.as_ref()));
+        let best = resorts.fold(subject.furthest_resort(), Resort::min);
         let mut offer =
             Offer { candidates: Vec::with_capacity(judged.len()), excluded: Vec::new() };
         for (slot, why) in judged {
@@ -95,8 +105,7 @@ impl Engine {
     }
 
     pub(crate) fn has_candidate(&self, subject: Subject) -> bool {
-        self.pool.iter().any(|(slot, _)| self.exclusion(subject, slot).is_none())
-            || !self.offer(subject).candidates.is_empty()
+        self.pool.takers.iter().any(|&slot| self.is_safe(subject, slot))
     }
 
     pub(crate) fn is_candidate(&self, subject: Subject, slot: Slot) -> bool {
@@ -109,7 +118,17 @@ impl Engine {
 
     /// Whether nothing but preference stands against placing the publisher there.
     pub(crate) fn is_safe(&self, subject: Subject, slot: Slot) -> bool {
-        resort(self.exclusion(subject, slot).as_ref()) < Resort::Never
+        resort(self.exclusion(subject, slot).as_ref()) <= subject.furthest_resort()
+    }
+
+    /// Keeps `Pool::takers` in step with a member.
+    pub(crate) fn refresh_takers(&mut self, slot: Slot) {
+        let member = &self.pool[slot];
+        if member.online && !member.frozen && self.hold(slot).is_none() {
+            self.pool.takers.insert(slot);
+        } else {
+            self.pool.takers.swap_remove(&slot);
+        }
     }
 
     pub(crate) fn exclusion(&self, subject: Subject, slot: Slot) -> Option<Exclusion> {
@@ -137,8 +156,15 @@ impl Engine {
         }
         let ordered_away =
             self.marks.moves.get(id).is_some_and(|order| Some(order.from) == member.id);
-        if ordered_away || (holding.is_some() && self.tips(publisher).any(|tip| tip.slot == slot)) {
+        // A move that is half done shows only as a frozen holder in need of a successor.
+        let half_left = holding.is_some()
+            && subject.optional_for.is_none()
+            && self.tips(publisher).any(|tip| tip.slot == slot);
+        if ordered_away || half_left {
             return Some(Exclusion::BeingLeft);
+        }
+        if self.was_purged(id, slot) {
+            return Some(Exclusion::Purged);
         }
         match &member.verdict {
             (Stance::Open, _) => None,

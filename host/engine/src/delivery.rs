@@ -85,7 +85,7 @@ impl Engine {
         }
         if let Some((key, slot)) = holder {
             match receipt {
-                Receipt::Delivered => self.rescue_delivered(key, slot),
+                Receipt::Delivered => self.finish_rescue(key),
                 Receipt::RefusedForNow | Receipt::Refused => self.reread(slot),
                 Receipt::Failed => {}
             }

@@ -7,7 +7,7 @@ use usher_ipni::{Announce, admin::PublisherStats};
 
 use crate::{
     Engine, IndexMap, ProviderSummary, Reply, Request, Time,
-    announces::abridged,
+    announces::{KEPT_WEIGHT, abridged},
     calls::{Outcome, Purpose, SLOW},
     pool::Slot,
     publishers::{FreezePoint, Key},
@@ -127,9 +127,8 @@ impl Engine {
             self.learn_address(key, records);
             self.learn_progress(key, slot, begun, records);
             self.take_inventory(key, slot, records);
-            self.note_oddities(key);
+            self.review(key);
         }
-        self.pool_changed();
     }
 
     /// Should the holder be lost, this lets another start on a publisher that has gone quiet.
@@ -143,7 +142,7 @@ impl Engine {
         if !publisher.heard
             && let Some(announce) = announces.next()
         {
-            publisher.latest = Some(abridged(&Arc::new(announce)));
+            publisher.latest = Some(abridged(&Arc::new(announce), KEPT_WEIGHT));
         }
     }
 

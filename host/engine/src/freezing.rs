@@ -10,7 +10,7 @@ use crate::{
     calls::{Outcome, Purpose, QUICK, SLOW},
     candidates::Subject,
     marks::Switch,
-    pool::Slot,
+    pool::{Member, Slot},
     publishers::Key,
     time::{Tick, Timer},
 };
@@ -183,7 +183,7 @@ impl Engine {
 
     pub(crate) fn freeze_hold(&self, slot: Slot) -> Option<FreezeHold> {
         let member = &self.pool[slot];
-        let others = || self.pool.iter().filter(|&(other, member)| other != slot && member.online);
+        let others = || self.pool.iter().filter(|it| it.0 != slot).map(|(_, other)| other);
         let replication = self.settings.replication;
         if member.settings.find_url.is_none() {
             return Some(FreezeHold::NoFindUrl);
@@ -191,10 +191,16 @@ impl Engine {
         if !member.online || !member.reading_age(self.now).is_some_and(|age| self.is_fresh(age)) {
             return Some(FreezeHold::NoReading);
         }
-        if others().any(|(_, other)| other.switching.is_under_way()) {
+        // One that died before it could say what it did must not hold up the rest for good.
+        let is_switching = |other: &Member| match other.switching.stage {
+            Some(Stage::Calling) => true,
+            Some(Stage::Unsettled { .. }) => other.online,
+            None => false,
+        };
+        if others().any(is_switching) {
             return Some(FreezeHold::OneAtATime);
         }
-        if others().filter(|(_, other)| !other.frozen).count() < replication {
+        if others().filter(|other| other.online && !other.frozen).count() < replication {
             return Some(FreezeHold::TooFewLeft(replication));
         }
         match self.stranded_by_freezing(slot) {
@@ -204,14 +210,16 @@ impl Engine {
     }
 
     fn stranded_by_freezing(&self, slot: Slot) -> usize {
-        let others: Vec<Slot> =
-            self.pool.slots().into_iter().filter(|&other| other != slot).collect();
         let is_stranded = |&key: &Key| {
             let (id, publisher) = (self.publishers.id(key), &self.publishers[key]);
             let subject = Subject { id: &id, publisher, optional_for: None };
             let remaining = publisher.cover(&self.pool).saturating_sub(1);
             let short = self.replicas_wanted(&id).saturating_sub(remaining);
-            let homes = others.iter().filter(|&&other| self.is_safe(subject, other));
+            let homes = self
+                .pool
+                .takers
+                .iter()
+                .filter(|&&other| other != slot && self.is_safe(subject, other));
             // While an indexer is unread, the host holds back one replica for it.
             self.settings.allow.admits(&id)
                 && short > 0

@@ -33,6 +33,9 @@ pub struct Marks {
     pub(crate) rescues: BTreeMap<PeerId, Rescue>,
     /// By publisher: the holders whose line has a gap, which a resync will fill.
     pub(crate) resyncs: BTreeMap<PeerId, BTreeSet<PeerId>>,
+    /// By publisher: the Go indexers from which its content was deleted. They still count those
+    /// advertisements as done, and would skip them if they got it back.
+    pub(crate) purged: BTreeMap<PeerId, BTreeSet<PeerId>>,
 }
 
 impl Marks {
@@ -80,7 +83,7 @@ pub(crate) struct Leftovers {
     pub(crate) providers: BTreeSet<PeerId>,
     /// The last advertisement of each provider, until it is seen indexed elsewhere.
     pub(crate) unconfirmed: Vec<Cid>,
-    /// The revision that first held this. The source hides its providers once it is unassigned.
+    /// The revision to be saved before the move's next step, which could not be retraced without it.
     pub(crate) revision: u64,
 }
 
@@ -95,6 +98,17 @@ pub(crate) struct RecentMove {
 pub(crate) struct Rescue {
     pub(crate) head: Cid,
     pub(crate) addrs: Vec<Addr>,
+}
+
+/// Takes one indexer out of a publisher's set, and the set with it if that was the last.
+pub(crate) fn strike(
+    sets: &mut BTreeMap<PeerId, BTreeSet<PeerId>>,
+    publisher: PeerId,
+    indexer: &PeerId,
+) {
+    let mut set = sets.remove(&publisher).unwrap_or_default();
+    set.remove(indexer);
+    sets.extend((!set.is_empty()).then_some((publisher, set)));
 }
 
 /// The marks, changed only in a way that the driver hears of.
@@ -136,5 +150,8 @@ impl Engine {
     /// Notes that the marks of this [revision](Marks::revision) are stored durably.
     pub fn handle_marks_saved(&mut self, revision: u64) {
         self.marks.saved = self.marks.saved.max(revision);
+        let held_up = self.marks.moves.iter().filter(|(_, order)| order.leftovers.is_some());
+        let keys: Vec<_> = held_up.filter_map(|(id, _)| self.publishers.find(id)).collect();
+        self.review_all(keys);
     }
 }

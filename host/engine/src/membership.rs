@@ -161,17 +161,19 @@ impl Engine {
         let counted = self.pool[slot].counts();
         self.pool.set_standing(slot, standing);
         self.outboxes.close(slot.into());
+        self.pool[slot].listed.clone().into_iter().for_each(|key| self.orphan(key, slot));
+        // What is left of its load is attempts, of which only the publishers keep a full record.
         for key in self.publishers.keys() {
-            let publisher = &self.publishers[key];
-            if publisher.holding(slot).is_some() || publisher.attempt(slot).is_some() {
-                self.remove_holding(key, slot);
-                self.edit(key, |publisher| publisher.take_attempt(slot));
-                self.publishers[key].orphaned = true;
+            if self.pool[slot].load.assignments == 0 {
+                break;
+            } else if self.publishers[key].attempt(slot).is_some() {
+                self.orphan(key, slot);
             }
         }
         let member = &mut self.pool[slot];
         (member.online, member.dispatch, member.switching) = Default::default();
         (member.listed, member.preferred) = Default::default();
+        self.refresh_takers(slot);
         for other in self.pool.entries().to_vec() {
             if self.pool[other].standing() == Standing::Duplicate(slot) {
                 self.pool.set_standing(other, Standing::Unread);
@@ -183,8 +185,15 @@ impl Engine {
         }
     }
 
+    fn orphan(&mut self, key: Key, slot: Slot) {
+        self.remove_holding(key, slot);
+        self.edit(key, |publisher| publisher.take_attempt(slot));
+        self.publishers[key].orphaned = true;
+    }
+
     /// Reports a change of phase, if there was one, and lets the pool react to it.
     pub(crate) fn member_changed(&mut self, slot: Slot) {
+        self.refresh_takers(slot);
         let phase = self.phase(slot);
         if std::mem::replace(&mut self.pool[slot].reported, phase) != phase {
             let (indexer, reason) = (self.pool[slot].profile.clone(), self.phase_reason(slot));

@@ -135,38 +135,52 @@ impl Engine {
         // A source that froze instead is still a holder, and keeps its part.
         let unassigned = source.filter(|&slot| publisher.holding(slot).is_none());
         let leftovers = order.leftovers.as_ref().filter(|left| !left.providers.is_empty());
-        if leftovers.is_none() || unassigned.is_none() {
+        let (Some(source), Some(leftovers)) = (unassigned, leftovers) else {
             self.marks.edit().moves.remove(&id);
-        } else if self.now >= publisher.next_errand {
-            self.clear_leftovers(key);
-        }
-    }
-
-    fn clear_leftovers(&mut self, key: Key) {
-        let publisher = &self.publishers[key];
-        let Some(order) = self.marks.moves.get(&self.publishers.id(key)) else { return };
-        let (Some(leftovers), Some(source)) = (&order.leftovers, self.pool.find(&order.from))
-        else {
             return;
         };
-        let newest = publisher.active(&self.pool).last();
-        if let (Some(&ad), Some(holding)) = (leftovers.unconfirmed.last(), newest) {
-            let url = &self.pool[holding.slot].settings.ingest_url;
-            self.calls.send(Purpose::CatchUpCheck(key, ad), url, Request::AdStatus(ad), QUICK);
-        } else if let Some(&provider) = leftovers.providers.first() {
+        if self.now < publisher.next_errand || self.marks.resyncs.contains_key(&id) {
+            return;
+        }
+        if let Some(&ad) = leftovers.unconfirmed.last() {
+            self.ask_if_indexed(key, ad, publisher.holdings.len() - 1);
+        } else if !self.was_purged(&id, source) {
+            let from = order.from;
+            self.marks.edit().purged.entry(id).or_default().insert(from);
+            let revision = self.marks.revision + 1;
+            self.edit_leftovers(key, |leftovers| leftovers.revision = revision);
+        } else if self.marks.has_saved(leftovers.revision)
+            && let Some(&provider) = leftovers.providers.first()
+        {
             let (url, request) =
                 (&self.pool[source].settings.admin_url, Request::RemoveProvider(provider));
             self.calls.send(Purpose::Cleanup(key, provider), url, request, SLOW);
+            self.publishers[key].on_errand = true;
         }
+    }
+
+    pub(crate) fn was_purged(&self, publisher: &PeerId, slot: Slot) -> bool {
+        let purged = self.marks.purged.get(publisher);
+        purged.zip(self.pool[slot].id).is_some_and(|(purged, id)| purged.contains(&id))
+    }
+
+    fn ask_if_indexed(&mut self, key: Key, ad: Cid, holding: usize) {
+        let slot = self.publishers[key].holdings[holding].slot;
+        let url = &self.pool[slot].settings.ingest_url;
+        self.calls.send(Purpose::CatchUpCheck(key, slot, ad), url, Request::AdStatus(ad), QUICK);
         self.publishers[key].on_errand = true;
     }
 
-    pub(crate) fn catch_up_answered(&mut self, key: Key, ad: Cid, outcome: Outcome) {
+    /// The holders are asked from newest to oldest, since the one that caught up may have frozen.
+    pub(crate) fn catch_up_answered(&mut self, key: Key, slot: Slot, ad: Cid, outcome: Outcome) {
         let indexed = matches!(outcome, Ok(Reply::Indexed(true)));
+        let asked = self.publishers[key].holdings.iter().position(|holding| holding.slot == slot);
         if indexed {
             self.edit_leftovers(key, |leftovers| {
                 leftovers.unconfirmed.retain(|other| *other != ad)
             });
+        } else if let Some(asked @ 1..) = asked {
+            return self.ask_if_indexed(key, ad, asked - 1);
         }
         self.errand_ended(key, indexed);
     }

@@ -254,6 +254,12 @@ impl Outboxes {
         self.get(target).is_some_and(|outbox| outbox.waiting.contains_key(publisher))
     }
 
+    /// The same, or it may be on its way.
+    pub(crate) fn is_pending(&self, target: Target, publisher: &PeerId) -> bool {
+        self.owes(target, publisher)
+            || self.get(target).is_some_and(|outbox| outbox.sending.contains_key(publisher))
+    }
+
     pub(crate) fn cancel(&mut self, target: Target, publisher: &PeerId) {
         self.edit(target, |outbox| outbox.take(publisher));
     }

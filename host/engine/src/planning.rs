@@ -150,7 +150,9 @@ impl Engine {
             let Some(leaving) = self.holder_to_leave(key) else { return Need::Nothing };
             Some(leaving)
         } else {
-            let can_start = publisher.heard || (publisher.orphaned && publisher.latest.is_some());
+            let can_start = publisher.heard
+                || (publisher.orphaned && publisher.latest.is_some())
+                || self.marks.moves.contains_key(&id);
             if !can_start && self.tips(publisher).next().is_none() {
                 return Need::Nothing;
             }

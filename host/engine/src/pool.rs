@@ -156,6 +156,9 @@ pub(crate) struct Pool {
     by_id: IndexMap<PeerId, Slot>,
     /// How many members that count list each preset publisher.
     presets: IndexMap<PeerId, usize>,
+    /// The members that are online, unfrozen and not cordoned by hand. When there are few,
+    /// every publisher may be waiting, and none should have to look through the whole pool.
+    pub(crate) takers: IndexSet<Slot>,
     size: usize,
     unread: usize,
 }

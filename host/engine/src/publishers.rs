@@ -30,6 +30,9 @@ pub(crate) struct Publisher {
     /// Its last announce or, if it has not been `heard`, what a holder knows of its chain.
     pub(crate) latest: Option<Arc<Announce>>,
     pub(crate) heard: bool,
+    /// What it has taken of the allowance for new publishers beyond the first unit, to have a
+    /// large announce kept.
+    pub(crate) extra_units: u8,
     /// Whether it lost a holder while the host looked on.
     pub(crate) orphaned: bool,
     /// Whether a call about it is out that is not an attempt.

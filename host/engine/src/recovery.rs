@@ -7,7 +7,7 @@ use usher_ipni::{Announce, PeerId};
 use crate::{
     Engine, Request,
     calls::{Outcome, Purpose, QUICK},
-    marks::Rescue,
+    marks::{Rescue, strike},
     pool::{Slot, Standing},
     publishers::Key,
     time::Timer,
@@ -97,12 +97,16 @@ impl Engine {
         }
     }
 
-    pub(crate) fn rescue_delivered(&mut self, key: Key, slot: Slot) {
+    /// Ends a rescue once the publisher has its holders, and they have had the announce.
+    pub(crate) fn finish_rescue(&mut self, key: Key) {
         let (id, publisher) = (self.publishers.id(key), &self.publishers[key]);
+        let is_served = |slot: Slot| {
+            self.is_ordered_off(key, slot).is_none() && !self.outboxes.is_pending(slot.into(), &id)
+        };
         if self.marks.rescues.contains_key(&id)
-            && publisher.is_active_on(slot, &self.pool)
-            && self.is_ordered_off(key, slot).is_none()
-            && publisher.active(&self.pool).count() >= self.replicas_wanted(&id)
+            && publisher.attempts.is_empty()
+            && publisher.active(&self.pool).filter(|holding| is_served(holding.slot)).count()
+                >= self.replicas_wanted(&id)
         {
             self.marks.edit().rescues.remove(&id);
         }
@@ -122,8 +126,27 @@ impl Engine {
         self.review_all(self.publishers.keys());
     }
 
-    /// Asks for a resync that is owed, once the line that needs it has an active holder.
     pub(crate) fn advance_recovery(&mut self, key: Key) {
+        self.finish_rescue(key);
+        self.resync_where_purged(key);
+        self.advance_resync(key);
+    }
+
+    /// Only a resync makes a Go indexer fetch again what was deleted from it.
+    fn resync_where_purged(&mut self, key: Key) {
+        let id = self.publishers.id(key);
+        let mut holders = self.publishers[key].holdings.iter().map(|holding| holding.slot);
+        let returned = holders
+            .find(|&slot| self.was_purged(&id, slot) && self.is_ordered_off(key, slot).is_none());
+        if let Some(holder) = returned.and_then(|slot| self.pool[slot].id) {
+            let marks = self.marks.edit();
+            strike(&mut marks.purged, id, &holder);
+            marks.resyncs.entry(id).or_default().insert(holder);
+        }
+    }
+
+    /// Asks for a resync that is owed, once the line that needs it has an active holder.
+    fn advance_resync(&mut self, key: Key) {
         let (id, publisher) = (self.publishers.id(key), &self.publishers[key]);
         let Some(&named) = self.marks.resyncs.get(&id).and_then(|holders| holders.first()) else {
             return;
@@ -140,19 +163,24 @@ impl Engine {
             .or_else(|| publisher.active(&self.pool).last().filter(|_| settled));
         if let Some(member) = holder.map(|holding| &self.pool[holding.slot])
             && member.online
+            && self.settings.allow.admits(&id)
         {
-            let url = &member.settings.admin_url;
-            self.calls.send(Purpose::Resync(key, named), url, Request::Resync(id), QUICK);
+            // Indexers use only the HTTP addresses if there are any.
+            let addrs = publisher.latest.iter().flat_map(|latest| &latest.addrs);
+            let request = Request::Resync(id, addrs.min_by_key(|addr| !addr.is_http()).cloned());
+            self.calls.send(
+                Purpose::Resync(key, named),
+                &member.settings.admin_url,
+                request,
+                QUICK,
+            );
             self.publishers[key].on_errand = true;
         }
     }
 
     pub(crate) fn resync_answered(&mut self, key: Key, named: PeerId, outcome: Outcome) {
         if outcome.is_ok() {
-            let (id, resyncs) = (self.publishers.id(key), &mut self.marks.edit().resyncs);
-            let mut holders = resyncs.remove(&id).unwrap_or_default();
-            holders.remove(&named);
-            resyncs.extend((!holders.is_empty()).then_some((id, holders)));
+            strike(&mut self.marks.edit().resyncs, self.publishers.id(key), &named);
         }
         self.errand_ended(key, outcome.is_ok());
     }

@@ -227,6 +227,7 @@ impl Engine {
         let returned = !std::mem::replace(&mut member.online, true);
         member.outage = None;
         self.pool.set_standing(slot, Standing::Read);
+        self.refresh_takers(slot);
 
         let mut changed: Vec<Key> = list
             .into_iter()

@@ -1,5 +1,7 @@
 //! How far a command has come.
 
+use usher_ipni::PeerId;
+
 use super::{Command, CommandError};
 use crate::{Engine, Wait, marks::Hold, pool::Standing, publishers::Key};
 
@@ -24,12 +26,10 @@ impl Engine {
     pub fn progress(&self, command: &Command) -> Result<Progress, CommandError> {
         let slot = match command {
             Command::Cordon(_) | Command::Uncordon(_) => return Ok(Progress::Done),
-            Command::Move { publisher, .. } => {
-                let remaining = usize::from(self.marks.moves.contains_key(publisher));
-                return Ok(self.progress_of(remaining, self.publishers.find(publisher)));
-            }
+            Command::Move { publisher, .. } => return Ok(self.progress_of_move(publisher)),
             Command::Forget(_) => {
                 let owed = self.marks.rescues.keys().chain(self.marks.resyncs.keys());
+                let owed = owed.filter(|id| self.settings.allow.admits(id));
                 let keys: Vec<Key> = owed.filter_map(|id| self.publishers.find(id)).collect();
                 return Ok(self.progress_of(keys.len(), keys));
             }
@@ -56,6 +56,19 @@ impl Engine {
             (_, Command::Unfreeze(_)) => Progress::Done,
             _ => self.progress_of(self.dependents(slot), member.listed.iter().copied()),
         })
+    }
+
+    fn progress_of_move(&self, id: &PeerId) -> Progress {
+        let (Some(order), Some(publisher)) = (self.marks.moves.get(id), self.publisher(id)) else {
+            return Progress::Done;
+        };
+        if !publisher.is_allowed() {
+            return Progress::Failed("the publisher is blocked".into());
+        }
+        let catching_up = order.leftovers.as_ref().is_some_and(|it| !it.unconfirmed.is_empty());
+        let obstacle = publisher.waiting().map(Wait::to_string);
+        let catching_up = catching_up.then(|| "its new holder has yet to catch up".into());
+        Progress::Working { remaining: 1, obstacle: obstacle.or(catching_up) }
     }
 
     fn progress_of(&self, remaining: usize, keys: impl IntoIterator<Item = Key>) -> Progress {
