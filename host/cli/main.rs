@@ -5,6 +5,7 @@ mod completions;
 mod daemon;
 mod explain;
 mod indexer;
+mod gateway;
 mod init;
 mod policy;
 mod status;
@@ -39,6 +40,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Init(init::Args),
+    Gateway(gateway::Args),
     Daemon(daemon::Args),
     Indexer(indexer::Args),
     Status(status::Args),
@@ -53,6 +55,7 @@ impl Command {
     fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Init(args) => init::run(args),
+            Self::Gateway(args) => block_on(gateway::run(args)),
             Self::Daemon(args) => block_on(daemon::run(args)),
             Self::Indexer(args) => block_on(indexer::run(args)),
             Self::Status(args) => block_on(status::run(args)),

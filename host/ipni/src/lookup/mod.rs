@@ -68,7 +68,8 @@ pub enum Refusal {
 impl Lookup {
     /// Reads the key from the path, filters from the query, and the format from `Accept`.
     pub fn from_request(uri: &Uri, headers: &HeaderMap) -> Result<Self, Refusal> {
-        let (route, key) = uri.path().rsplit_once('/').ok_or(Refusal::UnknownPath)?;
+        let (route, key) =
+            uri.path().trim_end_matches('/').rsplit_once('/').ok_or(Refusal::UnknownPath)?;
         let key = percent_decode_str(key).decode_utf8_lossy();
         let format = Format::negotiate(headers);
         let (multihash, routing) = match route {

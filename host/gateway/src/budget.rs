@@ -1,0 +1,105 @@
+//! A cap on the memory that large answers take together.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use bytes::Bytes;
+use usher_net::Reply;
+
+use crate::backend::Failure;
+
+/// What one backend may send for one lookup: about 150,000 results.
+pub(crate) const MAX_ANSWER_BYTES: usize = 32 << 20;
+/// What all lookups under way may have taken in, beyond their free allowances.
+const SHARED_BYTES: usize = 128 << 20;
+/// What any lookup may take in, so that large ones cannot crowd out ordinary ones.
+const FREE_BYTES: usize = 64 << 10;
+
+pub(crate) struct Budget(Arc<AtomicUsize>);
+
+/// What one request has taken in. It is given back on drop.
+pub(crate) struct Share {
+    budget: Arc<AtomicUsize>,
+    received: AtomicUsize,
+}
+
+impl Budget {
+    pub(crate) fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    pub(crate) fn share(&self) -> Share {
+        Share { budget: self.0.clone(), received: AtomicUsize::new(0) }
+    }
+}
+
+impl Share {
+    /// The next piece of `reply`, if the budget has room for it.
+    pub(crate) async fn chunk(&self, reply: &mut Reply) -> Result<Option<Bytes>, Failure> {
+        let Some(chunk) = reply.chunk().await? else { return Ok(None) };
+        self.charge(chunk.len()).map(|()| Some(chunk))
+    }
+
+    /// All of `reply`, if the budget has room for it.
+    pub(crate) async fn body(&self, mut reply: Reply) -> Result<Vec<u8>, Failure> {
+        let mut body = Vec::new();
+        while let Some(chunk) = self.chunk(&mut reply).await? {
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body)
+    }
+
+    /// Keeps the share for as long as a slow client keeps `body` in memory.
+    pub(crate) fn hold_while(self: Arc<Self>, body: Bytes) -> Bytes {
+        struct Held {
+            body: Bytes,
+            _share: Arc<Share>,
+        }
+
+        impl AsRef<[u8]> for Held {
+            fn as_ref(&self) -> &[u8] {
+                &self.body
+            }
+        }
+
+        if body.len() > FREE_BYTES { Bytes::from_owner(Held { body, _share: self }) } else { body }
+    }
+
+    fn charge(&self, bytes: usize) -> Result<(), Failure> {
+        let before = self.received.fetch_add(bytes, Relaxed);
+        let cost = over_allowance(before + bytes) - over_allowance(before);
+        if cost > 0 && self.budget.fetch_add(cost, Relaxed) + cost > SHARED_BYTES {
+            return Err(Failure::Busy);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.budget.fetch_sub(over_allowance(*self.received.get_mut()), Relaxed);
+    }
+}
+
+fn over_allowance(bytes: usize) -> usize {
+    bytes.saturating_sub(FREE_BYTES)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn large_answers_wait_their_turn_and_small_ones_never_do() {
+        let budget = Budget::new();
+        let hog = Arc::new(budget.share());
+        hog.charge(FREE_BYTES + SHARED_BYTES).unwrap();
+        let unsent = hog.hold_while(vec![0; FREE_BYTES + 1].into());
+        assert!(budget.share().charge(FREE_BYTES).is_ok());
+        assert!(budget.share().charge(FREE_BYTES + 1).is_err());
+        drop(unsent);
+        assert!(budget.share().charge(FREE_BYTES + SHARED_BYTES).is_ok());
+    }
+}

@@ -1,0 +1,196 @@
+//! The providers of the whole pool, merged in the background.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::{StreamExt, stream::FuturesUnordered};
+use http::{Response, StatusCode, uri::PathAndQuery};
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, sleep, timeout, timeout_at},
+};
+use usher_ipni::{
+    Addr, PeerId,
+    find::{AddrInfo, ProviderInfo},
+    lookup::json_response,
+};
+use usher_net::{CallLimits, Reply};
+
+use crate::{
+    Options, Origin,
+    backend::{Backend, Failure},
+    pool::Pool,
+    tally::Tally,
+};
+
+/// A list of half a million providers.
+const MAX_LIST_BYTES: usize = 256 << 20;
+/// How long a list counts as fresh, and so the least time between two reads of a backend's.
+const FRESH_FOR: Duration = Duration::from_secs(1);
+/// How long the quick backends' lists wait for the slow ones before they are served.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+pub(crate) struct Directory {
+    snapshot: watch::Sender<Arc<Snapshot>>,
+    wanted: Notify,
+}
+
+/// The pool's providers at one time.
+pub(crate) struct Snapshot {
+    /// `None` before the first read.
+    taken: Option<Instant>,
+    list: Bytes,
+    is_empty: bool,
+    tally: Tally,
+    /// The providers on whose addresses the backends disagree.
+    moved: HashMap<PeerId, Moved>,
+}
+
+struct Moved {
+    old: Vec<Vec<Addr>>,
+    new: Vec<Addr>,
+}
+
+/// The last list that each backend gave. It is kept while the backend is down.
+type Lists = HashMap<Origin, Arc<Vec<ProviderInfo>>>;
+
+impl Directory {
+    pub(crate) fn new() -> Self {
+        let nothing = Snapshot { taken: None, ..Snapshot::merge(&[], Tally::new(1)) };
+        Self { snapshot: watch::Sender::new(Arc::new(nothing)), wanted: Notify::new() }
+    }
+
+    pub(crate) fn latest(&self) -> Arc<Snapshot> {
+        self.snapshot.borrow().clone()
+    }
+
+    /// `GET /providers`
+    pub(crate) async fn list(&self, options: &Options) -> Response<Bytes> {
+        let mut snapshots = self.snapshot.subscribe();
+        if snapshots.borrow_and_update().taken.is_none_or(|taken| taken.elapsed() > FRESH_FOR) {
+            self.wanted.notify_one();
+            _ = timeout(2 * PATIENCE, snapshots.changed()).await;
+        }
+        let snapshot = self.latest();
+        if snapshot.is_empty && !snapshot.tally.is_complete() {
+            return snapshot.tally.outage();
+        }
+        let mut response = json_response(snapshot.list.clone());
+        snapshot.tally.label(response.headers_mut(), &options.cache_misses);
+        response
+    }
+
+    /// Reads the backends' lists every so often, and sooner when a client wants them.
+    pub(crate) async fn refresh(&self, pool: &Pool, options: &Options) {
+        let mut lists = Lists::new();
+        let limits = CallLimits { timeout: options.stream_timeout, max_bytes: MAX_LIST_BYTES };
+        loop {
+            let backends = &pool.members().providers;
+            lists.retain(|origin, _| backends.iter().any(|backend| backend.origin == *origin));
+            let mut reads: FuturesUnordered<_> =
+                backends.iter().map(|backend| read_list(backend, limits)).collect();
+            let mut tally = Tally::new(backends.len());
+            let mut interim_at = Instant::now() + PATIENCE;
+            loop {
+                match timeout_at(interim_at, reads.next()).await {
+                    Ok(Some((origin, outcome))) => {
+                        tally.add(&outcome);
+                        lists.extend(outcome.ok().map(|list| (origin.clone(), Arc::new(list))));
+                    }
+                    Ok(None) => break,
+                    Err(_) => {
+                        self.publish(backends, &lists, tally).await;
+                        interim_at += limits.timeout;
+                    }
+                }
+            }
+            self.publish(backends, &lists, tally).await;
+            sleep(FRESH_FOR).await;
+            _ = timeout(
+                options.providers_refresh.saturating_sub(FRESH_FOR),
+                self.wanted.notified(),
+            )
+            .await;
+        }
+    }
+
+    async fn publish(&self, backends: &[Arc<Backend>], lists: &Lists, tally: Tally) {
+        let lists: Vec<_> = backends.iter().filter_map(|b| lists.get(&b.origin).cloned()).collect();
+        if let Ok(snapshot) =
+            tokio::task::spawn_blocking(move || Snapshot::merge(&lists, tally)).await
+        {
+            self.snapshot.send_replace(Arc::new(snapshot));
+        }
+    }
+}
+
+async fn read_list(
+    backend: &Arc<Backend>,
+    limits: CallLimits,
+) -> (&Origin, Result<Vec<ProviderInfo>, Failure>) {
+    let read = async |response: Response<Reply>| {
+        let body = response.into_body().bytes().await?;
+        let list = tokio::task::spawn_blocking(move || ProviderInfo::read_list(&body)).await;
+        list.map_err(Failure::invalid)?.map_err(Failure::invalid)
+    };
+    let path = PathAndQuery::from_static("/providers");
+    let list = backend.ask(&path, "application/json", limits, read).await;
+    (&backend.origin, list.and_then(|list| list.ok_or(Failure::Status(StatusCode::NOT_FOUND))))
+}
+
+impl Snapshot {
+    fn merge(lists: &[Arc<Vec<ProviderInfo>>], tally: Tally) -> Self {
+        let mut by_provider = BTreeMap::<PeerId, Vec<&ProviderInfo>>::new();
+        for record in lists.iter().flat_map(|list| list.iter()) {
+            by_provider.entry(record.addr_info.id).or_default().push(record);
+        }
+        let (mut merged, mut moved) = (Vec::new(), HashMap::new());
+        for (id, records) in by_provider {
+            let Some(best) = best_record(records.iter().copied()) else { continue };
+            let new = &best.addr_info.addrs;
+            let old =
+                records.iter().map(|record| &record.addr_info.addrs).filter(|old| *old != new);
+            let old: Vec<_> = old.cloned().collect();
+            if !old.is_empty() && !new.is_empty() {
+                moved.insert(id, Moved { old, new: new.clone() });
+            }
+            merged.push(best);
+        }
+        let list = serde_json::to_vec(&merged).expect("all keys are strings").into();
+        Self { taken: Some(Instant::now()), list, is_empty: merged.is_empty(), tally, moved }
+    }
+
+    /// Replaces addresses that are known to be out of date. Any others may be newer than this
+    /// snapshot, so they stay.
+    pub(crate) fn update_addrs(&self, provider: &mut AddrInfo) {
+        if let Some(moved) = self.moved.get(&provider.id)
+            && moved.old.contains(&provider.addrs)
+        {
+            provider.addrs.clone_from(&moved.new);
+        }
+    }
+}
+
+/// The record of the indexer that follows the provider now. A frozen indexer's times go on
+/// advancing, so time decides only between equals.
+pub(crate) fn best_record<'a>(
+    records: impl Iterator<Item = &'a ProviderInfo> + Clone,
+) -> Option<ProviderInfo> {
+    let best = records.clone().max_by_key(|record| {
+        let standing = (!record.inactive, !record.is_frozen());
+        (standing, record.last_advertisement_time, record.last_error.is_none(), Reverse(record.lag))
+    });
+    let mut best = best?.clone();
+    // A successor has no advertisement of its own until the publisher's next.
+    if best.last_advertisement.is_none() {
+        let latest = records.max_by_key(|record| record.last_advertisement_time)?;
+        best.last_advertisement = latest.last_advertisement;
+        best.last_advertisement_time = latest.last_advertisement_time;
+    }
+    Some(best)
+}

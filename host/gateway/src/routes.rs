@@ -1,0 +1,74 @@
+//! The find port's routes.
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    body::Body,
+    extract::{Request, State},
+    response::Response,
+};
+use bytes::Bytes;
+use http::{HeaderValue, Method, StatusCode, header, request::Parts};
+use usher_ipni::lookup::{Lookup, Refusal, json_response, preflight_response, text_response};
+
+use crate::{Gateway, lookups, records};
+
+const INDEX: &str = "This is an IPNI gateway, run by usher. It answers:
+
+  /cid/{cid}
+  /multihash/{multihash}
+  /routing/v1/providers/{cid}
+  /providers
+  /providers/{peer ID}
+  /sync/status/ad/{cid}";
+
+/// One handler takes every path, since indexstar's clients may add a final slash to any of them.
+pub(crate) fn router(gateway: Arc<Gateway>) -> Router {
+    Router::new().fallback(handle).with_state(gateway)
+}
+
+async fn handle(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
+    let (request, _) = request.into_parts();
+    if !matches!(request.method, Method::GET | Method::HEAD) {
+        return other_method(&request).map(Body::from);
+    }
+    match Lookup::from_request(&request.uri, &request.headers) {
+        Ok(lookup) => lookups::respond(&gateway, lookup).await,
+        // Boxed, so that lookups do not carry the state of every other route.
+        Err(Refusal::UnknownPath) => Box::pin(other_path(&gateway, &request)).await.map(Body::from),
+        Err(refusal) => refusal.response().map(Body::from),
+    }
+}
+
+async fn other_path(gateway: &Gateway, request: &Parts) -> http::Response<Bytes> {
+    let segments: Vec<_> = request.uri.path().trim_matches('/').splitn(5, '/').collect();
+    match segments[..] {
+        ["providers"] => gateway.directory.list(&gateway.options).await,
+        ["providers", id] => records::provider(gateway, id).await,
+        ["sync", "status", "ad", ad] => records::ad_status(gateway, ad).await,
+        ["health"] => json_response(r#"{"status":"ready"}"#),
+        [""] => text_response(StatusCode::OK, INDEX),
+        // A 404 would tell these clients that the content does not exist.
+        ["encrypted" | "metadata", ..] => not_supported("encrypted lookups are"),
+        ["routing", "v1", "peers" | "ipns" | "dht", ..] => {
+            not_supported("peer and name routing are")
+        }
+        _ => Refusal::UnknownPath.response(),
+    }
+}
+
+fn other_method(request: &Parts) -> http::Response<Bytes> {
+    if request.method == Method::OPTIONS {
+        return preflight_response();
+    } else if request.method == Method::PUT && request.uri.path().starts_with("/routing/v1/") {
+        return not_supported("writes are");
+    }
+    let mut response = text_response(StatusCode::METHOD_NOT_ALLOWED, "use GET");
+    response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD, OPTIONS"));
+    response
+}
+
+fn not_supported(what: &str) -> http::Response<Bytes> {
+    text_response(StatusCode::NOT_IMPLEMENTED, format_args!("{what} not supported"))
+}
