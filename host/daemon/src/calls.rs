@@ -129,7 +129,10 @@ fn route(request: &Request) -> (Method, String, Bytes) {
         Request::Handoff(id, body) => (Method::POST, format!("/ingest/handoff/{id}"), json(body)),
         Request::Unassign(id) => bare(Method::PUT, format!("/ingest/unassign/{id}")),
         Request::FreezePublisher(id) => bare(Method::PUT, format!("/ingest/freeze/{id}")),
-        Request::Resync(id) => bare(Method::POST, format!("/ingest/sync/{id}?resync=true")),
+        Request::Resync(id, addr) => {
+            let body = addr.as_ref().map(json).unwrap_or_default();
+            (Method::POST, format!("/ingest/sync/{id}?resync=true"), body)
+        }
         Request::RemoveProvider(id) => bare(Method::DELETE, format!("/removeprovider/{id}")),
         Request::Freeze => bare(Method::PUT, "/freeze".into()),
         Request::Unfreeze(resume) => {
