@@ -68,10 +68,10 @@ fn a_failing_case_shows_the_difference_the_answer_and_the_fuel() {
         lines[2..],
         [
             "cases.toml:5",
-            "- choice = \"a\"   (expected)",
-            "+ choice = \"b\"   (actual)",
-            "ranked   b  holds 0 publishers",
-            "ranked   a  holds 2 publishers",
+            "- choice = \"a\"  (expected)",
+            "+ choice = \"b\"  (actual)",
+            "ranked  b  holds 0 publishers",
+            "ranked  a  holds 2 publishers",
             "error: 1 of 2 cases failed"
         ]
     );

@@ -1,18 +1,17 @@
 //! The policy commands that need no running host.
 
-use std::{
-    io::{self, Write},
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use serde_json::Value;
 use usher_authoring::{
-    CASES_FILE, Cases, Inspection, Kind, Language, Outcome, Project, scaffold, user_sandbox,
+    CASES_FILE, Cases, Difference, Inspection, Kind, Language, Outcome, Project, Statement,
+    scaffold, user_sandbox,
 };
-use usher_net::printable;
 use usher_sandbox::{WIT, read_module};
+
+use crate::term::{self, count, number, say, text};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -75,32 +74,41 @@ pub(super) fn run(command: Command) -> Result<()> {
         Command::Build { dir, output, watch } => build(&dir, output, watch),
         Command::Test { policy, cases, verbose, json } => test(&policy, cases, verbose, json),
         Command::Inspect { file, settings, json } => inspect(&file, settings, json),
-        Command::Wit => Ok(io::stdout().write_all(WIT.as_bytes())?),
+        Command::Wit => {
+            WIT.lines().for_each(say);
+            Ok(())
+        }
     }
 }
 
 fn new(dir: &Path, language: Language, kind: Kind) -> Result<()> {
     scaffold(dir, language, kind)?;
-    say(format!("Wrote {}. In its folder, run:\n", dir.join(language.main_file()).display()))?;
-    say("  usher policy test              build it, and run the cases in cases.toml")?;
-    say("  usher policy use policy.wasm   put it in force on the running host")
+    say(format!("Wrote {}. Next:", dir.join(language.main_file()).display()));
+    let (dir, module) = (dir.display(), Project::open(dir)?.module_path());
+    let steps = [
+        [format!("usher policy test {dir}"), format!("build it, and run its {CASES_FILE}")],
+        [format!("usher policy use {}", module.display()), "put it in force on a host".into()],
+    ];
+    term::table(None, steps.map(|[command, effect]| [text(command), text(effect).dim()]));
+    Ok(())
 }
 
 fn build(dir: &Path, output: Option<PathBuf>, watch: bool) -> Result<()> {
     let project = Project::open(dir)?;
     let output = output.unwrap_or_else(|| project.module_path());
-    let build = || {
+    let build = || -> Result<()> {
         let size = ByteSize(project.build(&output)?);
-        say(format!("Built {} ({size})", output.display()))
+        say(format!("Built {} ({size})", output.display()));
+        Ok(())
     };
     if !watch {
         return build();
     }
     project.watch(|| {
         if let Err(error) = build() {
-            eprintln!("error: {error:#}");
+            format!("error: {error:#}").lines().for_each(|line| say(text(line).bad()));
         }
-        eprintln!("Watching for changes; press Ctrl-C to stop");
+        say(text("Watching for changes; press Ctrl-C to stop.").dim());
     })
 }
 
@@ -119,62 +127,63 @@ fn test(policy: &str, cases: Option<PathBuf>, verbose: bool, json: bool) -> Resu
 
     let outcomes: Vec<_> = cases.run(&compiled).collect();
     if json {
-        say(serde_json::to_string_pretty(&outcomes)?)?;
+        term::json(&outcomes)?;
     } else {
-        outcomes.iter().try_for_each(|outcome| show(outcome, &file, verbose))?;
+        outcomes.iter().for_each(|outcome| show(outcome, &file, verbose));
     }
     let failed = outcomes.iter().filter(|outcome| !outcome.passed).count();
-    ensure!(failed == 0, "{failed} of {} cases failed", outcomes.len());
-    if json { Ok(()) } else { say(format!("\n{0} of {0} cases passed", outcomes.len())) }
+    let all = count(outcomes.len() as u64, "case");
+    ensure!(failed == 0, "{failed} of {all} failed");
+    if !json {
+        say(format!("{all} passed."));
+    }
+    Ok(())
 }
 
-fn show(outcome: &Outcome, file: &Path, verbose: bool) -> Result<()> {
-    let mark = if outcome.passed { "ok  " } else { "FAIL" };
-    let fuel = outcome.fuel.map(|fuel| format!("  ({fuel} fuel)")).unwrap_or_default();
-    say(format!("{mark}  {}{fuel}", outcome.name))?;
+fn show(outcome: &Outcome, file: &Path, verbose: bool) {
+    let mark = if outcome.passed { text("ok  ").good() } else { text("FAIL").bad() };
+    let fuel = outcome.fuel.map(|fuel| format!("  ({} fuel)", number(fuel))).unwrap_or_default();
+    say(mark.and("  ").and(&outcome.name).and(text(fuel).dim()));
     if outcome.passed && !verbose {
-        return Ok(());
+        return;
     }
-    let mut lines = vec![format!("{}:{}", file.display(), outcome.line)];
-    lines.extend(outcome.error.iter().map(|error| format!("The policy failed: {error}")));
-    for difference in &outcome.differences {
-        lines.push(format!("- {} = {}   (expected)", difference.key, difference.expected));
-        lines.push(format!("+ {} = {}   (actual)", difference.key, difference.actual));
+    say(text(format!("  {}:{}", file.display(), outcome.line)).dim());
+    if let Some(error) = &outcome.error {
+        say(text(format!("  The policy failed: {error}")).bad());
     }
-    let width = outcome.answer.iter().map(|it| it.subject.chars().count()).max().unwrap_or(0);
-    for it in &outcome.answer {
-        lines.push(format!("{:7}  {:width$}  {}", it.verdict, it.subject, it.reason));
+    for Difference { key, expected, actual } in &outcome.differences {
+        say(text(format!("  - {key} = {expected}")).good().and(text("  (expected)").dim()));
+        say(text(format!("  + {key} = {actual}")).bad().and(text("  (actual)").dim()));
     }
-    lines.extend(outcome.log.iter().map(|line| format!("log: {line}")));
-    lines.iter().try_for_each(|line| say(format!("      {line}")))
+    let row = |it: &Statement| [text(it.verdict), text(&it.subject), text(&it.reason)];
+    term::table(None, outcome.answer.iter().map(row));
+    outcome.log.iter().for_each(|line| say(text("  log: ").dim().and(line)));
 }
 
 fn inspect(file: &str, settings: Option<Value>, json: bool) -> Result<()> {
     let module = read_module(file, Path::new(""))?;
     let it = Inspection::of(&user_sandbox()?, &module, settings.as_ref().unwrap_or(&Value::Null));
     if json {
-        say(serde_json::to_string_pretty(&it)?)?;
+        term::json(&it)?;
     } else {
-        if let (Some(about), Some(wit)) = (&it.description, &it.wit_version) {
-            let kinds: Vec<_> = it.exports.iter().map(|kind| kind.name()).collect();
-            say(format!("Policy     {} {}", about.name, about.version))?;
-            say(format!("Summary    {}", about.summary))?;
-            say(format!("Decides    {}", kinds.join(", ")))?;
-            say(format!("Built for  usher:policy@{wit}"))?;
-        }
-        say(format!("Size       {}", ByteSize(it.bytes as u64)))?;
-        say(format!("Digest     {}", it.digest))?;
-        say(format!("Runs here  {}", if it.runs_here { "yes" } else { "no" }))?;
+        let identity = it.description.iter().zip(&it.wit_version).flat_map(|(about, wit)| {
+            [
+                ("Policy", text(format!("{} {}", about.name, about.version))),
+                ("Summary", text(&about.summary)),
+                ("Decides", term::list(&it.exports)),
+                ("Built for", text(format!("usher:policy@{wit}"))),
+            ]
+        });
+        term::fields(identity.chain([
+            ("Size", text(ByteSize(it.bytes as u64))),
+            ("Digest", text(it.digest)),
+            ("Runs here", if it.runs_here { text("yes").good() } else { text("no").bad() }),
+        ]));
     }
     match it.problem {
         Some(problem) if !it.runs_here || settings.is_some() => bail!("{file}: {problem}"),
-        Some(problem) if !json => say(format!("\nIt needs --settings. With none, {problem}")),
-        _ => Ok(()),
+        Some(problem) if !json => say(format!("It needs --settings. With none, {problem}")),
+        _ => {}
     }
-}
-
-/// Prints text that may come from a file or a policy.
-fn say(text: impl AsRef<str>) -> Result<()> {
-    let mut out = io::stdout().lock();
-    Ok(text.as_ref().split('\n').try_for_each(|line| writeln!(out, "{}", printable(line)))?)
+    Ok(())
 }
