@@ -2,6 +2,7 @@
 
 mod authoring;
 mod completions;
+mod gateway;
 
 /// The binary under test.
 const USHER: &str = env!("CARGO_BIN_EXE_usher");

@@ -8,6 +8,7 @@ mod port;
 mod probe;
 mod process;
 mod publisher;
+pub mod story;
 
 pub use self::{
     lab::{Gateway, Host, Indexer, Lab},

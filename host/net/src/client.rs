@@ -103,10 +103,7 @@ impl Client {
         let response = timeout_at(deadline, self.0.request(request.map(Full::new)))
             .await
             .map_err(|_| CallError::Timeout(limits.timeout))??;
-        if response.body().size_hint().lower() > limits.max_bytes as u64 {
-            return Err(CallError::TooLarge(limits.max_bytes));
-        }
-        Ok(response.map(|body| Reply { body, limits, deadline, received: 0 }))
+        Reply::under_limits(response, limits, deadline)
     }
 }
 
@@ -117,6 +114,18 @@ impl Default for Client {
 }
 
 impl Reply {
+    /// Holds the body of `response` to `limits`, whose timeout ends at `deadline`.
+    pub fn under_limits(
+        response: Response<Incoming>,
+        limits: CallLimits,
+        deadline: Instant,
+    ) -> Result<Response<Self>, CallError> {
+        if response.body().size_hint().lower() > limits.max_bytes as u64 {
+            return Err(CallError::TooLarge(limits.max_bytes));
+        }
+        Ok(response.map(|body| Self { body, limits, deadline, received: 0 }))
+    }
+
     /// The next piece of the body, or `None` at its end. Safe to cancel.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, CallError> {
         while !self.body.is_end_stream() {

@@ -4,13 +4,18 @@ use std::net::IpAddr;
 
 use bytes::Bytes;
 use http::{Request, Response, header};
-use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
+use http_body_util::Empty;
+use hyper::{body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
 use libp2p::{Multiaddr, Stream, multiaddr::Protocol};
-use tokio::{net::lookup_host, sync::oneshot, time::timeout};
+use tokio::{
+    net::lookup_host,
+    sync::oneshot,
+    time::{Instant, timeout_at},
+};
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 use usher_ipni::{Addr, PeerId, is_public_ip};
-use usher_net::{CallError, CallLimits};
+use usher_net::{CallError, CallLimits, Reply};
 
 use crate::{Node, streams::StreamRequest};
 
@@ -18,7 +23,7 @@ use crate::{Node, streams::StreamRequest};
 const MAX_ADDRS: usize = 32;
 
 impl Node {
-    /// Gets `path` from `peer`, over a connection that is open already or else one to `addrs`.
+    /// Gets `path` from `peer`, and reads the whole reply.
     pub async fn get(
         &self,
         peer: PeerId,
@@ -26,17 +31,38 @@ impl Node {
         path: &str,
         limits: CallLimits,
     ) -> Result<Response<Bytes>, CallError> {
+        let (head, reply) = self.open(peer, addrs, path, limits).await?.into_parts();
+        Ok(Response::from_parts(head, reply.bytes().await?))
+    }
+
+    /// Asks `peer` for `path`, over a connection that is open already or else one to `addrs`, and
+    /// returns as soon as the head of the reply has arrived.
+    pub async fn open(
+        &self,
+        peer: PeerId,
+        addrs: &[Addr],
+        path: &str,
+        limits: CallLimits,
+    ) -> Result<Response<Reply>, CallError> {
         let request = Request::get(path)
             .header(header::HOST, peer.to_string())
             .header(header::CONNECTION, "close")
             .body(Empty::new())
             .map_err(|error| CallError::Connect(error.to_string()))?;
-        let call =
-            async { exchange(self.open(peer, addrs).await?, request, limits.max_bytes).await };
-        timeout(limits.timeout, call).await.map_err(|_| CallError::Timeout(limits.timeout))?
+        let deadline = Instant::now() + limits.timeout;
+        let call = async {
+            let sent = send(self.stream_to(peer, addrs).await?, request).await;
+            sent.map_err(|error| CallError::Broken(error.to_string()))
+        };
+        let response = timeout_at(deadline, call).await;
+        Reply::under_limits(
+            response.map_err(|_| CallError::Timeout(limits.timeout))??,
+            limits,
+            deadline,
+        )
     }
 
-    async fn open(&self, peer: PeerId, addrs: &[Addr]) -> Result<Stream, CallError> {
+    async fn stream_to(&self, peer: PeerId, addrs: &[Addr]) -> Result<Stream, CallError> {
         let readable = addrs.iter().filter_map(|addr| addr.as_bytes().to_vec().try_into().ok());
         let addrs: Vec<Multiaddr> = readable.take(MAX_ADDRS).collect();
         let (reply, opened) = oneshot::channel();
@@ -70,30 +96,9 @@ async fn only_private(addrs: &[Multiaddr]) -> Option<IpAddr> {
     ips.first().copied().filter(|_| !ips.iter().any(|&ip| is_public_ip(ip)))
 }
 
-async fn exchange(
-    stream: Stream,
-    request: Request<Empty<Bytes>>,
-    max_bytes: usize,
-) -> Result<Response<Bytes>, CallError> {
-    let broken = |error: hyper::Error| CallError::Broken(error.to_string());
-    let io = TokioIo::new(stream.compat());
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(io).await.map_err(broken)?;
-    let call = async {
-        let (head, body) = sender.send_request(request).await.map_err(broken)?.into_parts();
-        match Limited::new(body, max_bytes).collect().await {
-            Ok(body) => Ok(Response::from_parts(head, body.to_bytes())),
-            Err(error) if error.is::<LengthLimitError>() => Err(CallError::TooLarge(max_bytes)),
-            Err(error) => Err(CallError::Broken(error.to_string())),
-        }
-    };
-    // The connection's own errors reach the call too, so only the call's outcome counts.
-    let drive = async {
-        _ = connection.await;
-        std::future::pending().await
-    };
-    tokio::select! {
-        outcome = call => outcome,
-        never = drive => never,
-    }
+async fn send(stream: Stream, request: Request<Empty<Bytes>>) -> hyper::Result<Response<Incoming>> {
+    let (mut sender, connection) = http1::handshake(TokioIo::new(stream.compat())).await?;
+    // This ends when the reply is read or dropped, and its errors reach the reply.
+    tokio::spawn(connection);
+    sender.send_request(request).await
 }
