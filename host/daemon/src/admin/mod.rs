@@ -1,6 +1,7 @@
-//! The admin port: the API, its description, and metrics.
+//! The admin port: the API, its description, metrics and the dashboard.
 
 mod commands;
+mod dashboard;
 mod explain;
 mod guard;
 mod policies;
@@ -85,6 +86,7 @@ pub(crate) fn router(host: Arc<Host>, guard: Guard) -> Router {
         .route("/openapi.json", get(async || Json(description())))
         .route("/health", get(async || "ok\n"))
         .merge(metrics::router())
+        .merge(dashboard::router())
         .layer(middleware::from_fn_with_state(Arc::new(guard), guard::check))
         .with_state(host)
 }
