@@ -60,7 +60,7 @@ class Placement(exports.Placement):
                 refused.append(Choice(index, f"outside lane {own_lane}"))
                 continue
             load = candidate.indexer.assignments
-            reason = f"holds {load} publishers"
+            reason = f"holds {load}"
             if own_lane is None and lane(candidate) in busy_lanes:
                 load += config.weight
                 reason += f", and counts {config.weight} more for its lane"

@@ -92,3 +92,18 @@ fn inspect_says_what_a_module_is_and_whether_it_runs() {
     let error = desk.policy(r#"inspect whole.wasm --settings {"pick":1}"#).unwrap_err();
     assert!(error.contains("Runs here  yes") && error.contains("pick: invalid type"), "{error}");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_limit_on_address_space_changes_no_answer() {
+    let desk = Desk::new();
+    desk.write("cases.toml", "[[case]]\nname = 'x'\npool = [{ name = 'a' }]\nexpect.choice = 'a'");
+    let args = "test builtin:least-assigned --json";
+    let limited = Command::new("sh")
+        .args(["-c", &format!("ulimit -v 8000000 && exec \"$0\" policy {args}"), crate::USHER])
+        .current_dir(&desk.0)
+        .env("XDG_CACHE_HOME", desk.0.path())
+        .output()
+        .unwrap();
+    assert_eq!(String::from_utf8(limited.stdout).unwrap(), desk.policy(args).unwrap());
+}

@@ -117,12 +117,12 @@ fn test(policy: &str, cases: Option<PathBuf>, verbose: bool, json: bool) -> Resu
     let project = path.is_dir().then(|| Project::open(path)).transpose()?;
     let beside = project.as_ref().map_or_else(|| path.to_owned(), Project::module_path);
     let file = cases.unwrap_or_else(|| beside.with_file_name(CASES_FILE));
-    let cases = Cases::read(&file)?;
     let spec = match project {
         Some(project) => project.refresh()?.display().to_string(),
         None => policy.to_owned(),
     };
     let module = read_module(&spec, Path::new(""))?;
+    let cases = Cases::read(&file)?;
     let compiled = user_sandbox()?.compile(&module).context(spec)?;
 
     let outcomes: Vec<_> = cases.run(&compiled).collect();

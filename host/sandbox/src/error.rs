@@ -105,6 +105,9 @@ pub enum CallError {
     /// It reached for files, the network or the like.
     #[error("it called {0}, but a policy has no files or network; pass what it needs as settings")]
     Forbidden(String),
+    /// The host could not make an instance of it.
+    #[error("it could not be started: {0}; check that the host has memory to spare")]
+    NotStarted(String),
     /// Its answer is too large, or is not laid out as its type says.
     #[error(
         "its answer cannot be read: {0}; keep it under {limit} MiB, and use generated bindings",

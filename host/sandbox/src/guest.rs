@@ -24,16 +24,16 @@ impl Guest {
         let random = ChaCha8Rng::from_seed(seed.finalize().into());
         Self { now_ms, random, output: Output::default(), memory_bytes: 0 }
     }
-}
 
-impl ResourceLimiter for Guest {
-    fn memory_growing(
+    /// Counts the growth of a memory or table, whose sizes are in units of `unit` bytes.
+    fn grow(
         &mut self,
+        unit: usize,
         current: usize,
         desired: usize,
         maximum: Option<usize>,
     ) -> wasmtime::Result<bool> {
-        let total = (self.memory_bytes - current).saturating_add(desired);
+        let total = (desired - current).saturating_mul(unit).saturating_add(self.memory_bytes);
         if total > limits::MEMORY_BYTES {
             // A plain refusal would surface as whatever the guest's allocator makes of it.
             return Err(CallError::OutOfMemory.into());
@@ -44,10 +44,25 @@ impl ResourceLimiter for Guest {
         }
         Ok(allowed)
     }
+}
 
-    fn table_growing(&mut self, _: usize, _: usize, _: Option<usize>) -> wasmtime::Result<bool> {
-        // The pool has its own, small limit.
-        Ok(true)
+impl ResourceLimiter for Guest {
+    fn memory_growing(
+        &mut self,
+        from: usize,
+        to: usize,
+        most: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        self.grow(1, from, to, most)
+    }
+
+    fn table_growing(
+        &mut self,
+        from: usize,
+        to: usize,
+        most: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        self.grow(size_of::<u64>(), from, to, most)
     }
 }
 

@@ -3,7 +3,7 @@
 /// The largest module that is read.
 pub const MODULE_BYTES: u64 = 128 << 20;
 
-/// All of an instance's linear memory.
+/// All of an instance's memories and tables.
 pub const MEMORY_BYTES: usize = 128 << 20;
 
 /// An answer, with its reasons.

@@ -16,7 +16,7 @@ use crate::{
     imports::{link, mismatch},
     interface::Name,
     limits,
-    output::one_line,
+    output::{Output, one_line},
     slots::Slots,
 };
 
@@ -88,32 +88,37 @@ impl Program {
         store.limiter(|guest| guest);
         store.set_hostcall_fuel(limits::ANSWER_BYTES);
         store.set_max_component_handles(HANDLES);
-        let result = store.set_fuel(fuel).and_then(|()| {
-            let instance = self.linked.instantiate(&mut store)?;
+        let instance = store.set_fuel(fuel).and_then(|()| self.linked.instantiate(&mut store));
+        let outside_guest =
+            if instance.is_ok() { CallError::Unreadable } else { CallError::NotStarted };
+        let result = instance.and_then(|instance| {
             let function =
                 instance.get_typed_func::<Params, (Answer,)>(&mut store, export.index)?;
             function.call(&mut store, params)
         });
         let used = fuel - store.get_fuel().unwrap_or(0);
-        let guest = store.into_data();
-        let answer = result.map(|(answer,)| answer).map_err(|error| explain(&error, &guest, fuel));
-        Call { answer, log: guest.output.into_lines(), fuel: used }
+        let output = store.into_data().output;
+        let answer = result.map(|(answer,)| answer).map_err(|error| {
+            guest_failure(&error, &output, fuel).unwrap_or_else(|| outside_guest(cause(&error)))
+        });
+        Call { answer, log: output.into_lines(), fuel: used }
     }
 }
 
-fn explain(error: &wasmtime::Error, guest: &Guest, fuel: u64) -> CallError {
+/// What went wrong, if it did while the guest's code was running.
+fn guest_failure(error: &wasmtime::Error, output: &Output, fuel: u64) -> Option<CallError> {
     if let Some(error) = error.downcast_ref::<CallError>() {
-        return error.clone();
+        return Some(error.clone());
     }
-    let cause = one_line(error.root_cause().to_string());
-    let backtrace = error.downcast_ref::<WasmBacktrace>();
     match error.downcast_ref::<Trap>() {
-        Some(Trap::OutOfFuel) => CallError::OutOfFuel { limit: fuel },
+        Some(Trap::OutOfFuel) => Some(CallError::OutOfFuel { limit: fuel }),
         Some(Trap::UnreachableCodeReached) => {
-            CallError::Crashed(guest.output.last_words().unwrap_or(cause))
+            Some(CallError::Crashed(output.last_words().unwrap_or_else(|| cause(error))))
         }
-        // With no guest code on the stack, the host was reading what the guest had returned.
-        _ if backtrace.is_none() => CallError::Unreadable(cause),
-        _ => CallError::Crashed(cause),
+        _ => error.downcast_ref::<WasmBacktrace>().map(|_| CallError::Crashed(cause(error))),
     }
+}
+
+fn cause(error: &wasmtime::Error) -> String {
+    one_line(error.root_cause().to_string())
 }

@@ -43,12 +43,18 @@ impl Sandbox {
             .cranelift_nan_canonicalization(true)
             .relaxed_simd_deterministic(true)
             .generate_address_map(false)
-            .allocation_strategy(pool())
             .cache(cache_dir.map(cache).transpose()?);
-        let engine = Engine::new(&config).map_err(anyhow::Error::from).context(
-            "cannot start the policy sandbox, which reserves 130 GiB of address space but uses \
-             little memory; lift any limit set by `ulimit -v`",
-        )?;
+        let engine = Engine::new(config.clone().allocation_strategy(pool())).or_else(|_| {
+            // The pool's address space is refused, as under `ulimit -v`. Mapping a small memory for
+            // each call is slower, and gives the same answers.
+            Engine::new(
+                config
+                    .memory_reservation(0)
+                    .memory_guard_size(64 << 10)
+                    .memory_reservation_for_growth(16 << 20),
+            )
+        });
+        let engine = engine.map_err(anyhow::Error::from).context("cannot start the sandbox")?;
         Ok(Self { engine, slots: Arc::new(Slots::new(CALLS)) })
     }
 

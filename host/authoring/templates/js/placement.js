@@ -20,7 +20,7 @@ export const placement = {
         .sort((a, b) => a.assignments - b.assignments)
         .map(({ candidate, assignments }) => ({
           candidate,
-          reason: `holds ${assignments} publishers`,
+          reason: `publishers held: ${assignments}`,
         })),
       refused: all
         .filter(({ name }) => avoid.includes(name))

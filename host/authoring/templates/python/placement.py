@@ -23,7 +23,7 @@ class Placement(exports.Placement):
             if indexer.name in avoid:
                 ranking.refused.append(Choice(index, "listed in avoid"))
             else:
-                reason = f"holds {indexer.assignments} publishers"
+                reason = f"publishers held: {indexer.assignments}"
                 ranking.ranked.append(Choice(index, reason))
         ranking.ranked.sort(key=lambda choice: indexers[choice.candidate].assignments)
         return ranking

@@ -19,7 +19,7 @@ impl Placement for Settings {
             }
             // The lowest cost ranks first.
             let cost = indexer.assignments;
-            accept(cost, format!("holds {cost} publishers"))
+            accept(cost, format!("publishers held: {cost}"))
         })
     }
 }

@@ -53,6 +53,9 @@ fn traps_are_named() {
 fn a_memory_hog_is_stopped() {
     assert_eq!(fault("hog"), CallError::OutOfMemory);
     assert_eq!(failure("(drop (memory.grow (i32.const 65535)))"), CallError::OutOfMemory);
+    let rank = "(drop (table.grow (ref.null func) (i32.const 100000000)))";
+    let guest = WatGuest { fields: "(table 1 funcref)", rank, ..WatGuest::default() };
+    assert_eq!(guest.call().answer, Err(CallError::OutOfMemory));
 }
 
 #[test]
