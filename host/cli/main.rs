@@ -11,6 +11,7 @@ mod policy;
 mod status;
 mod steer;
 mod term;
+mod simulate;
 
 use std::process::ExitCode;
 
@@ -48,6 +49,7 @@ enum Command {
     #[command(flatten)]
     Steer(steer::Command),
     Policy(policy::Args),
+    Simulate(simulate::Args),
     Completions(completions::Args),
 }
 
@@ -62,6 +64,7 @@ impl Command {
             Self::Explain(args) => block_on(explain::run(args)),
             Self::Steer(command) => block_on(steer::run(command)),
             Self::Policy(args) => policy::run(args),
+            Self::Simulate(args) => simulate::run(args),
             Self::Completions(args) => completions::run(args),
         }
     }

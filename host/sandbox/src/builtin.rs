@@ -6,7 +6,12 @@ macro_rules! builtin {
     };
 }
 
-const BUILTINS: &[(&str, &[u8])] = &[builtin!("least-assigned"), builtin!("watermark")];
+const BUILTINS: &[(&str, &[u8])] = &[
+    builtin!("least-assigned"),
+    builtin!("balanced"),
+    builtin!("watermark"),
+    builtin!("forecast"),
+];
 
 /// What may follow `builtin:`.
 pub fn builtin_names() -> impl Iterator<Item = &'static str> {

@@ -1,0 +1,151 @@
+//! `usher simulate`.
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result, bail};
+use comfy_table::{Attribute, Cell, CellAlignment, Color, Table, presets};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use usher_authoring::user_sandbox;
+use usher_net::printable;
+use usher_sandbox::Interface;
+use usher_simulator::{Comparison, Contender, Scenario, load_policy};
+
+const DEFAULT_REPORT: &str = "usher-simulation.html";
+const BAR_STEPS: f64 = 1e12;
+
+/// Compare policies on a modelled pool, or on a snapshot of a live one
+///
+/// A MODULE is a .wasm file or a built-in's name, followed if need be by its settings, as in
+/// 'balanced={"tolerance": 3}'.
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A scenario file, or a built-in scenario; without one, those are listed
+    scenario: Option<String>,
+    /// A policy to try, in every role that it has; repeat it to compare
+    #[arg(long, value_name = "MODULE", default_values = ["least-assigned", "balanced"])]
+    policy: Vec<String>,
+    /// Let policies move publishers, if they can
+    #[arg(long)]
+    rebalance: bool,
+    /// Places publishers for a --policy that does not
+    #[arg(long, value_name = "MODULE", default_value = "least-assigned")]
+    placement: String,
+    /// Freezes indexers for a --policy that does not; or none
+    #[arg(long, value_name = "MODULE", default_value = "watermark")]
+    freeze: String,
+    /// Picks the run: the same seed gives the same result
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
+    /// Run this many seeds, from --seed up, and show medians
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=10_000))]
+    runs: u64,
+    /// Make every indexer a Go one, which reports no capacity and no publisher's rate
+    #[arg(long)]
+    go: bool,
+    /// Replace the scenario's duration, as in 90d
+    #[arg(long, value_name = "TIME")]
+    duration: Option<humantime::Duration>,
+    /// Where to write the HTML report, or none [default: usher-simulation.html; with --json, none]
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Print JSON: a list with an object for each policy
+    #[arg(long)]
+    json: bool,
+    /// Print the scenario's text, to start your own from, and do not run it
+    #[arg(long, requires = "scenario")]
+    print: bool,
+}
+
+pub(crate) fn run(args: Args) -> Result<()> {
+    let mut scenario = match &args.scenario {
+        None => return list_scenarios(),
+        Some(name) if args.print => return say(Scenario::text(name)?.trim_end()),
+        Some(name) => Scenario::load(name)?,
+    };
+    if args.go {
+        scenario.use_go_indexers();
+    }
+    if let Some(duration) = args.duration {
+        scenario.set_duration(*duration).context("--duration")?;
+    }
+    let contenders = contenders(&args)?;
+    let last_seed = args.seed.checked_add(args.runs - 1).context("--seed is too large")?;
+
+    let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%  {elapsed}, {eta} to go")?;
+    let bar =
+        ProgressBar::new(BAR_STEPS as u64).with_style(style).with_finish(ProgressFinish::AndClear);
+    let progress = move |share: f64| bar.inc((share * BAR_STEPS) as u64);
+    let comparison = Comparison::run(&scenario, &contenders, args.seed..=last_seed, &progress)?;
+    drop(progress);
+
+    if args.json {
+        say(&serde_json::to_string_pretty(&comparison.results)?)?;
+    } else {
+        show(&comparison)?;
+    }
+    let report = args.report.or_else(|| (!args.json).then(|| DEFAULT_REPORT.into()));
+    if let Some(path) = report.filter(|path| path.as_os_str() != "none") {
+        let shown = printable(&path.display().to_string()).into_owned();
+        fs::write(&path, comparison.page()).with_context(|| format!("cannot write {shown}"))?;
+        eprintln!("\nCharts: {shown}");
+    }
+    Ok(())
+}
+
+fn contenders(args: &Args) -> Result<Vec<Contender>> {
+    let sandbox = user_sandbox()?;
+    let load = |spec: &str, interface| {
+        let policy = load_policy(&sandbox, spec)?;
+        policy.require(interface).context(spec.to_owned())?;
+        anyhow::Ok(policy)
+    };
+    let mut base = Contender::new(load(&args.placement, Interface::Placement)?);
+    if args.freeze != "none" {
+        base.freeze = Some(load(&args.freeze, Interface::Freeze)?);
+    }
+    let contender = |spec: &String| {
+        let contender = base.with(&load_policy(&sandbox, spec)?, args.rebalance)?;
+        anyhow::Ok(Contender { name: spec.clone(), ..contender })
+    };
+    let contenders: Vec<_> = args.policy.iter().map(contender).collect::<Result<_>>()?;
+    if args.rebalance && contenders.iter().all(|it| it.rebalance.is_none()) {
+        eprintln!("warning: --rebalance does nothing, since no --policy can move publishers");
+    }
+    Ok(contenders)
+}
+
+fn list_scenarios() -> Result<()> {
+    let mut message = "name a scenario file, or one of these:\n".to_owned();
+    for (name, text) in Scenario::builtins() {
+        message += &format!("\n  {name:12} {}", Scenario::parse(name, text)?.description());
+    }
+    bail!(message)
+}
+
+fn show(comparison: &Comparison) -> Result<()> {
+    let cell = |text: &str| Cell::new(printable(text)).set_alignment(CellAlignment::Right);
+    let names = comparison.results.iter().map(|it| cell(&it.policy).add_attribute(Attribute::Bold));
+    let mut table = Table::new();
+    table.load_style(presets::UTF8_BORDERS_ONLY.with_rounded_corners());
+    table.set_header([Cell::new("")].into_iter().chain(names));
+    for row in comparison.rows() {
+        let cells = row.cells.iter().map(|it| match it.is_best {
+            true => cell(&it.text).fg(Color::Green).add_attribute(Attribute::Bold),
+            false => cell(&it.text),
+        });
+        table.add_row([Cell::new(row.label)].into_iter().chain(cells));
+    }
+    say(&format!("{}: {}", comparison.title(), comparison.summary()))?;
+    writeln!(io::stdout(), "{table}")?;
+    let errors = comparison.results.iter().filter_map(|it| it.first_policy_error());
+    errors.into_iter().try_for_each(|error| say(&format!("First failure of {error}")))
+}
+
+fn say(text: &str) -> Result<()> {
+    Ok(text.lines().try_for_each(|line| writeln!(io::stdout(), "{}", printable(line)))?)
+}
