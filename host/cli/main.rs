@@ -8,10 +8,10 @@ mod gateway;
 mod indexer;
 mod init;
 mod policy;
+mod simulate;
 mod status;
 mod steer;
 mod term;
-mod simulate;
 
 use std::process::ExitCode;
 
@@ -64,7 +64,7 @@ impl Command {
             Self::Explain(args) => block_on(explain::run(args)),
             Self::Steer(command) => block_on(steer::run(command)),
             Self::Policy(args) => policy::run(args),
-            Self::Simulate(args) => simulate::run(args),
+            Self::Simulate(args) => block_on(simulate::run(args)),
             Self::Completions(args) => completions::run(args),
         }
     }

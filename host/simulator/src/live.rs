@@ -1,9 +1,11 @@
 //! Starting a scenario from a running pool.
 
-use std::{collections::HashMap, num::NonZeroUsize};
+use std::{
+    collections::{BTreeMap, HashMap},
+    num::NonZeroUsize,
+};
 
 use anyhow::{Context, Result};
-use usher_decision::{Indexer, IndexerState};
 use usher_ipni::PeerId;
 
 use crate::{
@@ -31,12 +33,24 @@ pub struct Snapshot {
 }
 
 /// One indexer of a running pool.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct LiveIndexer {
-    /// What policies see of it.
-    pub facts: Indexer,
+    /// What operators and policies call it.
+    pub name: String,
+    /// From the config.
+    pub labels: BTreeMap<String, String>,
     /// Whether it is `usher indexer`.
     pub is_usher: bool,
+    /// Whether it stores nothing new.
+    pub frozen: bool,
+    /// How full its disk is.
+    pub usage_percent: Option<f64>,
+    /// The usage at which it freezes itself.
+    pub freeze_at_percent: Option<f64>,
+    /// The bytes that 100% stands for.
+    pub capacity_bytes: Option<u64>,
+    /// How fast its usage has been rising.
+    pub growth_percent_per_day: Option<f64>,
 }
 
 /// One publisher of a running pool.
@@ -59,15 +73,12 @@ impl Scenario {
             Some(Self { name, file }) => (format!("the live pool and {name}"), file),
             None => ("the live pool".into(), File::default()),
         };
-        let known: Vec<u64> =
-            snapshot.indexers.iter().filter_map(|it| it.facts.capacity_bytes).collect();
+        let known: Vec<u64> = snapshot.indexers.iter().filter_map(|it| it.capacity_bytes).collect();
         let mean = known.iter().map(|size| size / known.len() as u64).reduce(u64::saturating_add);
         let indexers =
             snapshot.indexers.iter().map(|it| it.group(mean.unwrap_or(NOMINAL_CAPACITY)));
         let indexers: Vec<Indexers> = indexers.collect::<Result<_>>()?;
-        let guesses: HashMap<&str, f64> = (snapshot.indexers.iter().zip(&indexers))
-            .filter_map(|(live, group)| Some((&*live.facts.profile.name, live.guess_rate(group)?)))
-            .collect();
+        let guesses = snapshot.guess_rates(&indexers);
 
         file.replication = file.replication.or(NonZeroUsize::new(snapshot.replication));
         file.indexers.splice(..0, indexers);
@@ -76,32 +87,46 @@ impl Scenario {
     }
 }
 
+impl Snapshot {
+    /// For each indexer: the growth that its measured publishers do not explain, shared evenly
+    /// among the rest.
+    fn guess_rates(&self, groups: &[Indexers]) -> HashMap<&str, f64> {
+        let mut loads: HashMap<&str, (f64, u32)> = HashMap::new();
+        for publisher in &self.publishers {
+            for holder in &publisher.holders {
+                let (measured, unmeasured) = loads.entry(holder).or_default();
+                *measured += publisher.ingest_rate.unwrap_or(0.0);
+                *unmeasured += u32::from(publisher.ingest_rate.is_none());
+            }
+        }
+        let guess = |(live, group): (&LiveIndexer, &Indexers)| {
+            let (&name, &(measured, unmeasured)) = loads.get_key_value(&*live.name)?;
+            let bytes_per_day = live.growth_percent_per_day? / 100.0 * group.capacity.0[0] as f64;
+            let rate = bytes_per_day / seconds(DAY) / group.software.bytes_per_multihash();
+            Some((name, (rate - measured).max(0.0) / f64::from(unmeasured.max(1))))
+        };
+        self.indexers.iter().zip(groups).filter_map(guess).collect()
+    }
+}
+
 impl LiveIndexer {
     fn group(&self, usual_capacity: u64) -> Result<Indexers> {
-        let (facts, name) = (&self.facts, &self.facts.profile.name);
-        let usage = facts.usage_percent.with_context(|| {
+        let name = &self.name;
+        let usage = self.usage_percent.with_context(|| {
             format!("the host does not know how full {name} is; try again once `usher status` does")
         })?;
         Ok(Indexers {
             count: 1,
             name: Some(name.clone()),
-            capacity: Sizes(vec![facts.capacity_bytes.unwrap_or(usual_capacity).max(1)]),
+            capacity: Sizes(vec![self.capacity_bytes.unwrap_or(usual_capacity).max(1)]),
             used_percent: UpTo(usage.min(100.0)),
-            labels: facts.profile.labels.clone(),
+            labels: self.labels.clone(),
             software: if self.is_usher { Software::Usher } else { Software::Go },
-            capacity_in_config: facts.capacity_bytes.is_some(),
-            freeze_at_percent: facts.freeze_at_percent.or(self.is_usher.then_some(100.0)).map(UpTo),
-            frozen: facts.state == IndexerState::Frozen,
+            capacity_in_config: self.capacity_bytes.is_some(),
+            freeze_at_percent: self.freeze_at_percent.or(self.is_usher.then_some(100.0)).map(UpTo),
+            frozen: self.frozen,
             joins: Span(0),
         })
-    }
-
-    /// The growth that its measured publishers do not explain, shared evenly among the rest.
-    fn guess_rate(&self, group: &Indexers) -> Option<f64> {
-        let bytes_per_day = self.facts.growth_percent_per_day? / 100.0 * group.capacity.0[0] as f64;
-        let rate = bytes_per_day / seconds(DAY) / group.software.bytes_per_multihash();
-        let unexplained = (rate - self.facts.ingest_rate.unwrap_or(0.0)).max(0.0);
-        Some(unexplained / f64::from(self.facts.unmeasured_assignments.max(1)))
     }
 }
 

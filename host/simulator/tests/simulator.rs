@@ -2,7 +2,6 @@
 
 use std::{slice, sync::LazyLock};
 
-use usher_decision::{Indexer, Profile};
 use usher_ipni::PeerId;
 use usher_sandbox::{Policy, Sandbox};
 use usher_simulator::{
@@ -144,18 +143,14 @@ fn a_failing_policy_is_reported_and_places_nobody() {
 
 #[test]
 fn a_live_pool_carries_on_at_its_measured_rates_or_else_its_growth() {
-    let indexer = |name: &str, is_usher: bool, ingest_rate, growth_percent_per_day| LiveIndexer {
-        facts: Indexer {
-            profile: Profile { name: name.into(), ..Profile::default() }.into(),
-            usage_percent: Some(45.0),
-            freeze_at_percent: Some(95.0),
-            capacity_bytes: Some(19 * 86_400 * 10_000),
-            unmeasured_assignments: (!is_usher).into(),
-            ingest_rate,
-            growth_percent_per_day,
-            ..Indexer::default()
-        },
+    let indexer = |name: &str, is_usher, growth_percent_per_day| LiveIndexer {
+        name: name.into(),
         is_usher,
+        usage_percent: Some(45.0),
+        freeze_at_percent: Some(95.0),
+        capacity_bytes: Some(19 * 86_400 * 10_000),
+        growth_percent_per_day,
+        ..LiveIndexer::default()
     };
     let publisher = |seed, ingest_rate, holder: &str| LivePublisher {
         id: PeerId::from_seed(seed),
@@ -165,7 +160,7 @@ fn a_live_pool_carries_on_at_its_measured_rates_or_else_its_growth() {
     };
     let snapshot = Snapshot {
         replication: 1,
-        indexers: vec![indexer("a", true, Some(1e3), None), indexer("go", false, None, Some(25.0))],
+        indexers: vec![indexer("a", true, None), indexer("go", false, Some(25.0))],
         publishers: vec![publisher(1, Some(1e3), "a"), publisher(2, None, "go")],
     };
     let additions = r#"
@@ -230,7 +225,8 @@ fn a_mistake_in_a_scenario_is_named() {
     ];
     for (right, wrong, expected) in mistakes {
         let scenario = Scenario::parse("test.toml", &UNEVEN.replace(right, wrong));
-        let error = format!("{:#}", scenario.and_then(|it| try_seed(&it, &COUNTING, 1)).unwrap_err());
+        let error =
+            format!("{:#}", scenario.and_then(|it| try_seed(&it, &COUNTING, 1)).unwrap_err());
         assert!(error.starts_with("test.toml: ") && error.contains(expected), "{error}");
     }
 }

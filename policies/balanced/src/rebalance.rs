@@ -16,9 +16,9 @@ use crate::{
 const TARGETS: usize = 16;
 /// A publisher lighter than this much of its indexer's average is not worth a move.
 const LIGHTEST: f64 = 0.75;
-/// The target must end up with a runway this much longer than the source had, or the next change
-/// of rates would send the publisher back.
-const MARGIN: f64 = 1.25;
+/// A target that ends up with less runway than the pool must still have this many times the
+/// source's. Otherwise a giant publisher would soon have to move again.
+const MARGIN: f64 = 1.6;
 
 impl Rebalance for Balanced {
     fn plan(&self, request: &RebalanceRequest) -> Vec<Move> {
@@ -35,6 +35,11 @@ struct Planner<'a> {
     gauges: Vec<Gauge>,
     /// What every indexer's pressure would be if all were equal.
     even: f64,
+    /// Above this pressure an indexer should shed load.
+    hot: f64,
+    /// Below this it should get some. Hot indexers do not count towards it: one giant publisher
+    /// would make all the others look idle.
+    idle: f64,
     /// Where each publisher's replicas are, as far as the request shows.
     replicas: Option<BTreeMap<&'a str, Vec<usize>>>,
     moved: Vec<&'a str>,
@@ -52,14 +57,21 @@ impl<'a> Planner<'a> {
         let ingesting = request.indexers.iter().filter(|it| it.state != IndexerState::Frozen);
         let estimator = Estimator::new(settings, ingesting);
         let gauges: Vec<_> = request.indexers.iter().map(|it| estimator.gauge(it)).collect();
-        let (mut load, mut room) = (0.0, f64::MIN_POSITIVE);
-        for (indexer, gauge) in request.indexers.iter().zip(&gauges) {
-            if matches!(indexer.state, IndexerState::Open | IndexerState::Cordoned) {
-                (load, room) = (load + gauge.load, room + gauge.room);
+        let pressure_up_to = |most: f64| {
+            let (mut load, mut room) = (0.0, f64::MIN_POSITIVE);
+            for (indexer, gauge) in request.indexers.iter().zip(&gauges) {
+                let counts = matches!(indexer.state, IndexerState::Open | IndexerState::Cordoned);
+                if counts && gauge.pressure(0.0) <= most {
+                    (load, room) = (load + gauge.load, room + gauge.room);
+                }
             }
-        }
-        let even = load / room;
-        Self { settings, request, estimator, gauges, even, replicas: None, moved: Vec::new() }
+            load / room
+        };
+        let even = pressure_up_to(f64::INFINITY);
+        let hot = even * settings.tolerance;
+        let idle = pressure_up_to(hot) / settings.tolerance;
+        let (replicas, moved) = Default::default();
+        Self { settings, request, estimator, gauges, even, hot, idle, replicas, moved }
     }
 
     fn next_move(&mut self) -> Option<Move> {
@@ -103,7 +115,7 @@ impl<'a> Planner<'a> {
         {
             return None;
         }
-        let is_hot = from.pressure(0.0) > self.even * self.settings.tolerance;
+        let is_hot = from.pressure(0.0) > self.hot;
         if !is_hot && !targets.iter().any(|&target| self.is_idle(target)) {
             return None;
         }
@@ -111,12 +123,12 @@ impl<'a> Planner<'a> {
         let to = self.gauges[target];
         let gain = weight * (from.pressure(from.load - weight) - to.pressure(to.load + weight));
         let wanted = is_hot || self.is_idle(target);
-        (wanted && gain > 0.0 && to.pressure(weight) * MARGIN < from.pressure(0.0))
-            .then_some(Step { movable: index, target, weight, gain })
+        let lasts = to.pressure(weight) <= self.even.max(from.pressure(0.0) / MARGIN);
+        (wanted && lasts && gain > 0.0).then_some(Step { movable: index, target, weight, gain })
     }
 
     fn is_idle(&self, index: usize) -> bool {
-        self.gauges[index].pressure(0.0) * self.settings.tolerance < self.even
+        self.gauges[index].pressure(0.0) < self.idle
     }
 
     fn destination(

@@ -1,5 +1,7 @@
 //! `usher simulate`.
 
+mod live;
+
 use std::{
     fs,
     io::{self, Write},
@@ -13,6 +15,12 @@ use usher_authoring::user_sandbox;
 use usher_net::printable;
 use usher_sandbox::Interface;
 use usher_simulator::{Comparison, Contender, Scenario, load_policy};
+
+use self::live::Live;
+use crate::{
+    admin::AdminArgs,
+    term::{self, say, text},
+};
 
 const DEFAULT_REPORT: &str = "usher-simulation.html";
 const BAR_STEPS: f64 = 1e12;
@@ -31,12 +39,16 @@ pub(crate) struct Args {
     /// Let policies move publishers, if they can
     #[arg(long)]
     rebalance: bool,
-    /// Places publishers for a --policy that does not
-    #[arg(long, value_name = "MODULE", default_value = "least-assigned")]
-    placement: String,
-    /// Freezes indexers for a --policy that does not; or none
-    #[arg(long, value_name = "MODULE", default_value = "watermark")]
-    freeze: String,
+    /// Start from the running host's pool; a SCENARIO then adds to it
+    #[arg(long)]
+    from_live: bool,
+    /// Places publishers for a --policy that does not [default: least-assigned, or the live host's]
+    #[arg(long, value_name = "MODULE")]
+    placement: Option<String>,
+    /// Freezes indexers for a --policy that does not, or none [default: watermark, or the live
+    /// host's]
+    #[arg(long, value_name = "MODULE")]
+    freeze: Option<String>,
     /// Picks the run: the same seed gives the same result
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
@@ -59,13 +71,21 @@ pub(crate) struct Args {
     /// Print the scenario's text, to start your own from, and do not run it
     #[arg(long, requires = "scenario")]
     print: bool,
+    #[command(flatten, next_help_heading = "With --from-live")]
+    host: AdminArgs,
 }
 
-pub(crate) fn run(args: Args) -> Result<()> {
-    let mut scenario = match &args.scenario {
-        None => return list_scenarios(),
-        Some(name) if args.print => return say(Scenario::text(name)?.trim_end()),
-        Some(name) => Scenario::load(name)?,
+pub(crate) async fn run(args: Args) -> Result<()> {
+    if let Some(name) = args.scenario.as_ref().filter(|_| args.print) {
+        Scenario::text(name)?.lines().for_each(say);
+        return Ok(());
+    }
+    let written = args.scenario.as_deref().map(Scenario::load).transpose()?;
+    let live = if args.from_live { Some(Live::read(&args.host.connect()?).await?) } else { None };
+    let mut scenario = match (&live, written) {
+        (Some(live), additions) => Scenario::from_live(&live.snapshot, additions)?,
+        (None, Some(scenario)) => scenario,
+        (None, None) => return list_scenarios(),
     };
     if args.go {
         scenario.use_go_indexers();
@@ -73,7 +93,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     if let Some(duration) = args.duration {
         scenario.set_duration(*duration).context("--duration")?;
     }
-    let contenders = contenders(&args)?;
+    let contenders = contenders(&args, live.as_ref())?;
     let last_seed = args.seed.checked_add(args.runs - 1).context("--seed is too large")?;
 
     let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%  {elapsed}, {eta} to go")?;
@@ -84,9 +104,9 @@ pub(crate) fn run(args: Args) -> Result<()> {
     drop(progress);
 
     if args.json {
-        say(&serde_json::to_string_pretty(&comparison.results)?)?;
+        term::json(&comparison.results)?;
     } else {
-        show(&comparison)?;
+        show(&comparison);
     }
     let report = args.report.or_else(|| (!args.json).then(|| DEFAULT_REPORT.into()));
     if let Some(path) = report.filter(|path| path.as_os_str() != "none") {
@@ -97,17 +117,21 @@ pub(crate) fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn contenders(args: &Args) -> Result<Vec<Contender>> {
+fn contenders(args: &Args, live: Option<&Live>) -> Result<Vec<Contender>> {
     let sandbox = user_sandbox()?;
-    let load = |spec: &str, interface| {
-        let policy = load_policy(&sandbox, spec)?;
-        policy.require(interface).context(spec.to_owned())?;
-        anyhow::Ok(policy)
+    let standby = |kind: Interface, flag: &Option<String>, usual: &str| {
+        let unflagged = || live.map_or(Some(usual.into()), |live| live.module(kind));
+        let Some(spec) = flag.clone().or_else(unflagged).filter(|spec| spec != "none") else {
+            return Ok(None);
+        };
+        let policy =
+            load_policy(&sandbox, &spec).and_then(|it| Ok(it.require(kind).map(|()| it)?));
+        policy.map(Some).with_context(|| format!("--{} {spec}", kind.name()))
     };
-    let mut base = Contender::new(load(&args.placement, Interface::Placement)?);
-    if args.freeze != "none" {
-        base.freeze = Some(load(&args.freeze, Interface::Freeze)?);
-    }
+    let placement = standby(Interface::Placement, &args.placement, "least-assigned")?;
+    let placement = placement.map_or_else(|| load_policy(&sandbox, "least-assigned"), Ok)?;
+    let freeze = standby(Interface::Freeze, &args.freeze, "watermark")?;
+    let base = Contender { freeze, ..Contender::new(placement) };
     let contender = |spec: &String| {
         let contender = base.with(&load_policy(&sandbox, spec)?, args.rebalance)?;
         anyhow::Ok(Contender { name: spec.clone(), ..contender })
@@ -127,7 +151,7 @@ fn list_scenarios() -> Result<()> {
     bail!(message)
 }
 
-fn show(comparison: &Comparison) -> Result<()> {
+fn show(comparison: &Comparison) {
     let cell = |text: &str| Cell::new(printable(text)).set_alignment(CellAlignment::Right);
     let names = comparison.results.iter().map(|it| cell(&it.policy).add_attribute(Attribute::Bold));
     let mut table = Table::new();
@@ -140,12 +164,9 @@ fn show(comparison: &Comparison) -> Result<()> {
         });
         table.add_row([Cell::new(row.label)].into_iter().chain(cells));
     }
-    say(&format!("{}: {}", comparison.title(), comparison.summary()))?;
-    writeln!(io::stdout(), "{table}")?;
-    let errors = comparison.results.iter().filter_map(|it| it.first_policy_error());
-    errors.into_iter().try_for_each(|error| say(&format!("First failure of {error}")))
-}
-
-fn say(text: &str) -> Result<()> {
-    Ok(text.lines().try_for_each(|line| writeln!(io::stdout(), "{}", printable(line)))?)
+    say(text(comparison.title()).bold().and(": ").and(comparison.summary()));
+    _ = writeln!(io::stdout(), "{table}");
+    for error in comparison.results.iter().filter_map(|it| it.first_policy_error()) {
+        say(text(format!("First failure of {error}")).bad());
+    }
 }
