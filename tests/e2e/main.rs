@@ -3,6 +3,7 @@
 mod authoring;
 mod completions;
 mod gateway;
+mod simulate;
 
 /// The binary under test.
 const USHER: &str = env!("CARGO_BIN_EXE_usher");

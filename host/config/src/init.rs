@@ -11,7 +11,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
 use usher_ipni::Keypair;
 
-use crate::{DEFAULT_PLACEMENT, DEFAULT_TOPIC, Daemon, Problem};
+use crate::{DEFAULT_TOPIC, Daemon, Problem};
 
 /// The public network's bootstrap peers, as storetheindex v0.12.1 lists them.
 const MAINNET_PEERS: [&str; 6] = [
@@ -55,7 +55,10 @@ pub fn init(path: &Path, options: &InitOptions) -> Result<String, Problem> {
             "ResendHttp": true,
             "ResendPubsub": false,
         },
-        "Policies": { "Placement": { "Module": DEFAULT_PLACEMENT, "Settings": {} } },
+        "Policies": {
+            "Placement": { "Module": "builtin:balanced", "Settings": {} },
+            "Freeze": { "Module": "builtin:forecast", "Settings": {} },
+        },
         "Daemon": {
             "HTTPAddr": "/ip4/0.0.0.0/tcp/3001",
             "P2PAddr": "/ip4/0.0.0.0/tcp/3003",

@@ -90,6 +90,8 @@ fn init_writes_a_private_file_once() {
     let config = Config::load(&path).unwrap();
     assert_eq!(config.keypair().unwrap().unwrap().public().to_peer_id().to_string(), peer_id);
     assert_eq!((config.network.bootstrap_peers.len(), config.warnings.len()), (6, 0));
+    assert_eq!(config.policies.placement.module, "builtin:balanced");
+    assert_eq!(config.policies.freeze.unwrap().module, "builtin:forecast");
 }
 
 #[test]

@@ -16,6 +16,7 @@ mod cid;
 mod json;
 mod multihash;
 mod peer_id;
+mod rate;
 
 pub use self::{
     addr::{Addr, AddrError, is_public_ip},
@@ -23,5 +24,6 @@ pub use self::{
     cid::{Cid, CidError},
     multihash::sha256_multihash,
     peer_id::{PeerId, PeerIdError},
+    rate::Rate,
 };
 pub use libp2p_identity::Keypair;

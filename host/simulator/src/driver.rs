@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use usher_engine::{Call, Engine, Marks, RebalanceSettings, Settings, Time};
 
 use crate::{
-    Contender, Millis, Outcome, SECOND,
-    pool::{EPOCH, Pool},
+    Contender, EPOCH, Millis, Outcome, SECOND,
+    pool::Pool,
     recorder::Recorder,
     traffic::Traffic,
     world::{Change, Incident, World},

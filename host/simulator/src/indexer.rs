@@ -1,11 +1,11 @@
 //! One modelled indexer: its disk, its assignments, and what it measures of them.
 
 use usher_ipni::{
-    PeerId,
+    PeerId, Rate,
     admin::{Status, UsherStatus},
 };
 
-use crate::{DAY, Millis, SECOND, scenario::values::Software, seconds, world::IndexerPlan};
+use crate::{Millis, scenario::values::Software, unix_seconds, world::IndexerPlan};
 
 /// The default of both programs.
 const FREEZE_AT_PERCENT: f64 = 95.0;
@@ -29,16 +29,7 @@ pub(crate) struct Holding {
     /// When it last applied an advertisement, or inherited a record of one.
     pub(crate) synced_at: Option<Millis>,
     pub(crate) stored: f64,
-    pub(crate) meter: Meter,
-}
-
-/// A rate as `usher indexer` measures it: over the time in which the chain was followed live, with
-/// the older half fading out every week or so. A successor carries on from its source's.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Meter {
-    multihashes: f64,
-    earlier: Millis,
-    since: Option<Millis>,
+    pub(crate) rate: Rate,
 }
 
 impl<'a> Indexer<'a> {
@@ -90,55 +81,17 @@ impl<'a> Indexer<'a> {
             return false;
         }
         let taken = (head - holding.position).clamp(0.0, room);
+        let whole = (holding.position + taken) as u64 - holding.position as u64;
+        holding.rate.count(whole, unix_seconds(now));
+        holding.rate.start(unix_seconds(now));
         holding.position += taken;
         holding.stored += taken;
         holding.synced_at = Some(now);
-        holding.meter.count(taken, now);
         self.used_bytes += taken * cost;
         taken == room
     }
 
     fn freeze_at_percent(&self) -> f64 {
         self.plan.group.freeze_at_percent.map_or(FREEZE_AT_PERCENT, |it| it.0)
-    }
-}
-
-impl Meter {
-    const SHORTEST: Millis = 60 * SECOND;
-    const SHORTEST_IF_SILENT: Millis = DAY;
-    const LONGEST: Millis = 14 * DAY;
-
-    /// Of a publisher that has been followed since well before the run.
-    pub(crate) fn settled(rate: f64) -> Self {
-        let earlier = Self::LONGEST / 2;
-        Self { multihashes: rate * seconds(earlier), earlier, since: Some(0) }
-    }
-
-    pub(crate) fn rate(&self, now: Millis) -> Option<f64> {
-        let span = self.span(now);
-        let shortest =
-            if self.multihashes > 0.0 { Self::SHORTEST } else { Self::SHORTEST_IF_SILENT };
-        (span >= shortest).then(|| self.multihashes / seconds(span))
-    }
-
-    pub(crate) fn stop(&mut self, now: Millis) {
-        (self.earlier, self.since) = (self.span(now), None);
-    }
-
-    /// What comes while it is stopped is a backlog: that starts it, but does not count.
-    fn count(&mut self, multihashes: f64, now: Millis) {
-        if self.since.is_none() {
-            self.since = Some(now);
-            return;
-        }
-        self.multihashes += multihashes;
-        if self.span(now) > Self::LONGEST {
-            let (multihashes, earlier) = (self.multihashes / 2.0, self.span(now) / 2);
-            *self = Self { multihashes, earlier, since: Some(now) };
-        }
-    }
-
-    fn span(&self, now: Millis) -> Millis {
-        self.earlier + self.since.map_or(0, |since| now - since)
     }
 }

@@ -47,6 +47,12 @@ type Millis = u64;
 
 const SECOND: Millis = 1_000;
 const DAY: Millis = 86_400 * SECOND;
+/// Every run starts on Monday, 1 January 2024, at midnight UTC.
+const EPOCH: Millis = 1_704_067_200_000;
+
+fn unix_seconds(time: Millis) -> u64 {
+    (EPOCH + time) / SECOND
+}
 
 fn seconds(time: Millis) -> f64 {
     time as f64 / SECOND as f64

@@ -5,19 +5,20 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use usher_engine::{Call, CallError, IndexerSettings, ProviderSummary, Reply, Request, Time};
 use usher_ipni::{
-    Addr, Announce, Cid, PeerId,
+    Addr, Announce, Cid, PeerId, Rate,
     admin::{ALREADY_ASSIGNED, Assignment, HandoffRequest, PublisherStats},
 };
 
 use crate::{
-    Millis,
-    indexer::{Holding, Indexer, Meter},
+    EPOCH, Millis,
+    indexer::{Holding, Indexer},
     traffic::Ad,
+    unix_seconds,
     world::{Change, Incident, World},
 };
 
-/// Every run starts on Monday, 1 January 2024, at midnight UTC.
-pub(crate) const EPOCH: Millis = 1_704_067_200_000;
+/// How long a publisher that is placed from the start has been measured for.
+const HISTORY_SECONDS: u64 = 7 * 86_400;
 const URL_PREFIX: &str = "model://";
 
 pub(crate) struct Pool<'a> {
@@ -67,13 +68,15 @@ impl<'a> Pool<'a> {
             address: Addr::http(([192, 0, 2, 1], 80).into()),
         };
         for (publisher, plan) in world.publishers.iter().enumerate() {
-            let (head, meter) = (plan.backlog(), Meter::settled(plan.rate));
+            let (head, mut rate) = (plan.backlog(), Rate::default());
+            rate.start(unix_seconds(0) - HISTORY_SECONDS);
+            rate.count((plan.rate * HISTORY_SECONDS as f64) as u64, unix_seconds(0));
             for &holder in &plan.holders {
                 let holding = Holding {
                     position: head,
                     stored: head,
                     synced_at: Some(0),
-                    meter,
+                    rate,
                     ..Holding::default()
                 };
                 pool.chains[publisher] = Chain { head, rate: plan.rate, ..pool.chains[publisher] };
@@ -181,7 +184,7 @@ impl<'a> Pool<'a> {
         let stats = |(publisher, holding): (PeerId, &Holding)| PublisherStats {
             publisher,
             multihashes: holding.stored as u64,
-            rate: holding.meter.rate(self.now),
+            rate: holding.rate.per_second(unix_seconds(self.now)),
             lag: 0,
             last_error: None,
         };
@@ -235,12 +238,12 @@ impl<'a> Pool<'a> {
             true => own.continued,
             false => self.indexers.iter().position(|it| Some(it.id()) == request.frozen_id),
         };
-        let meter = if self.indexers[source].is_usher() { point.meter } else { Meter::default() };
+        let rate = if self.indexers[source].is_usher() { point.rate } else { Rate::default() };
         let (turn, stored) = (request.turn, own.stored);
         self.take_on(
             index,
             publisher,
-            Holding { continued, turn, frozen: false, stored, meter, ..point },
+            Holding { continued, turn, frozen: false, stored, rate, ..point },
         );
         self.sync(index, publisher);
         Ok(())
@@ -263,7 +266,7 @@ impl<'a> Pool<'a> {
     fn freeze_singly(&mut self, index: usize, publisher: usize) {
         let indexer = &mut self.indexers[index];
         let Some(holding) = indexer.holdings.get_mut(&publisher) else { return };
-        holding.meter.stop(self.now);
+        holding.rate.stop(unix_seconds(self.now));
         if !std::mem::replace(&mut holding.frozen, true) && !indexer.frozen {
             self.count_holders(publisher, -1);
         }
@@ -273,7 +276,10 @@ impl<'a> Pool<'a> {
         let indexer = &mut self.indexers[index];
         let active: Vec<usize> = indexer.active().collect();
         if !std::mem::replace(&mut indexer.frozen, true) {
-            indexer.holdings.values_mut().for_each(|holding| holding.meter.stop(self.now));
+            indexer
+                .holdings
+                .values_mut()
+                .for_each(|holding| holding.rate.stop(unix_seconds(self.now)));
             active.into_iter().for_each(|publisher| self.count_holders(publisher, -1));
             self.freezes.push((index, by_itself));
         }

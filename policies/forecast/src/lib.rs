@@ -1,5 +1,7 @@
 //! `builtin:forecast`: cordons and freezes by disk usage, free bytes and predicted time to full.
 
+use std::fmt;
+
 use serde::Deserialize;
 use usher_policy::{Freeze, FreezeRequest, Indexer, Policy, Stance, Verdict};
 
@@ -73,22 +75,32 @@ impl Forecast {
         let (cordon, freeze) = (self.cordon_mark() + raise, self.freeze_at_percent + raise);
         let growth = indexer.growth_percent_per_day.filter(|&growth| growth > 0.0);
         let hours = growth.map_or(f64::INFINITY, |growth| 24.0 * (full - usage).max(0.0) / growth);
-        let predicted = || format!("would reach {full}% in {hours:.1} hours");
+        let predicted = || format!("would reach {}% in {} hours", Tenths(full), Tenths(hours));
 
         // Catching up on a long chain makes an empty disk look about to fill, and only an operator
         // undoes a freeze. So a prediction brings each stance forward only so far.
         let (stance, why) = if usage >= freeze {
-            (Stance::Freeze, format!("freezes at {freeze:.1}%"))
+            (Stance::Freeze, format!("freezes at {}%", Tenths(freeze)))
         } else if usage >= cordon && hours < self.freeze_within_hours {
             (Stance::Freeze, predicted())
         } else if usage >= cordon {
-            (Stance::Cordon, format!("is cordoned from {cordon:.1}%"))
+            (Stance::Cordon, format!("is cordoned from {}%", Tenths(cordon)))
         } else if usage >= cordon / 2.0 && hours < self.cordon_within_hours {
             (Stance::Cordon, predicted())
         } else {
-            (Stance::Open, format!("open below {cordon:.1}%"))
+            return (Stance::Open, format!("{}% full", Tenths(usage)));
         };
-        (stance, format!("{usage:.1}% full, and {why}"))
+        (stance, format!("{}% full, and {why}", Tenths(usage)))
+    }
+}
+
+/// Shows one decimal. Formatting a float would be most of the cost of a verdict.
+struct Tenths(f64);
+
+impl fmt::Display for Tenths {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let tenths = (self.0 * 10.0).round() as u32;
+        write!(out, "{}.{}", tenths / 10, tenths % 10)
     }
 }
 
