@@ -77,7 +77,7 @@ impl Function<'_, '_> {
     }
 
     /// Makes it fail the call. Runtimes import far more than a policy uses, so it still links.
-    pub(crate) fn is_forbidden(self, interface: &Name<'_>) -> wasmtime::Result<()> {
+    pub(crate) fn forbid(self, interface: &Name<'_>) -> wasmtime::Result<()> {
         let name = format!("{}/{}#{}", interface.package, interface.interface, self.name);
         let error = CallError::Forbidden(one_line(name));
         self.instance.func_new(self.name, move |_, _, _, _| Err(error.clone().into()))

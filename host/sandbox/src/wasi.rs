@@ -109,7 +109,7 @@ pub(crate) fn define(interface: &Name<'_>, function: Function<'_, '_>) -> wasmti
             Ok(((random.next_u64(), random.next_u64()),))
         }),
 
-        _ => function.is_forbidden(interface),
+        _ => function.forbid(interface),
     }
 }
 
