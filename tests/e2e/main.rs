@@ -3,6 +3,7 @@
 mod authoring;
 mod completions;
 mod gateway;
+mod host;
 mod simulate;
 
 /// The binary under test.

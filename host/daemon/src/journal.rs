@@ -25,10 +25,10 @@ const SKIPPABLE_FRAME: [u8; 4] = 0x184D_2A50_u32.to_le_bytes();
 /// The oldest file goes when the log is full, so this is the share that goes at a time.
 const FILES: u64 = 16;
 /// Records are written once there are this many bytes of them, or after `GATHER`.
-const BATCH_BYTES: usize = 256 << 10;
+const BATCH_BYTES: usize = 128 << 10;
 const GATHER: Duration = Duration::from_millis(200);
 /// Above this backlog, those who can wait do.
-const CROWDED_BYTES: usize = 2 << 20;
+const CROWDED_BYTES: usize = 384 << 10;
 /// Above this backlog the disk has stalled, and records are counted instead of kept.
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
 

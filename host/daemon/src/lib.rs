@@ -90,6 +90,7 @@ impl Options {
     /// Checks the config and loads its policies, without opening a port or writing a file.
     pub fn check(&self) -> anyhow::Result<Config> {
         let config = self.load_config()?;
+        admin::Guard::new(&config.daemon.admin_addr, config.daemon.admin_token.clone())?;
         if !config.daemon.p2p_addr.is_none() {
             config.keypair()?;
         }
@@ -114,13 +115,12 @@ impl Daemon {
         reload::announce_config(&config);
 
         let ports = &config.daemon;
+        let guard = admin::Guard::new(&ports.admin_addr, ports.admin_token.clone())?;
         let announces = ports.http_addr.bind().await.context("announces (Daemon.HTTPAddr)")?;
         let admin = ports.admin_addr.bind().await.context("the admin API (Daemon.AdminAddr)")?;
         let metrics = ports.metrics_addr.bind().await.context("metrics (Daemon.MetricsAddr)")?;
         let announce_addr = announces.as_ref().map(|it| it.local_addr()).transpose()?;
         let admin_addr = admin.as_ref().map(|it| it.local_addr()).transpose()?;
-        let guard = admin_addr.map(|addr| admin::Guard::new(addr.ip(), ports.admin_token.clone()));
-        let guard = guard.transpose()?;
 
         let (host, questions) = Host::open(config.clone())?;
         let reception = Reception::start(host.clone(), &config).await?;
@@ -143,7 +143,7 @@ impl Daemon {
         let daemon = Self { host: host.clone(), announce_addr, admin_addr, shutdown, tasks };
         daemon.publish_admin_url();
         // These two go on serving during the drain.
-        if let Some((listener, guard)) = admin.zip(guard) {
+        if let Some(listener) = admin {
             let router = admin::router(host.clone(), guard);
             tokio::spawn(serve(listener, router, admin::limits(), CancellationToken::new()));
         }

@@ -9,6 +9,7 @@ mod probe;
 mod process;
 mod publisher;
 pub mod story;
+mod stub;
 
 pub use self::{
     lab::{Gateway, Host, Indexer, Lab},
@@ -16,5 +17,6 @@ pub use self::{
     probe::{call, eventually, get_json, lookup},
     process::Process,
     publisher::{Content, Fault, Publisher},
+    stub::{Stub, StubState},
 };
 pub use rustix::process::Signal;

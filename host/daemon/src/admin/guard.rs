@@ -16,6 +16,7 @@ use http::uri::Authority;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use subtle::ConstantTimeEq;
 use usher_config::Secret;
+use usher_net::ListenAddr;
 
 use super::Refusal;
 
@@ -35,11 +36,15 @@ pub(crate) struct Guard {
 }
 
 impl Guard {
-    pub(crate) fn new(ip: IpAddr, token: Option<Secret>) -> anyhow::Result<Self> {
-        let on_loopback = ip.to_canonical().is_loopback();
+    /// Refuses an address that others could reach, unless there is a token.
+    pub(crate) fn new(addr: &ListenAddr, token: Option<Secret>) -> anyhow::Result<Self> {
+        let on_loopback = addr.host_port().is_none_or(|(host, _)| {
+            host.eq_ignore_ascii_case("localhost")
+                || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback())
+        });
         anyhow::ensure!(
             on_loopback || token.is_some(),
-            "the admin API on {ip} would let anyone on the network steer the pool; set \
+            "the admin API on {addr} would let anyone on the network steer the pool; set \
              Daemon.AdminToken or USHER_ADMIN_TOKEN to a long random text, or listen on 127.0.0.1"
         );
         Ok(Self { token, on_loopback })
@@ -114,7 +119,8 @@ mod tests {
     use super::*;
 
     fn status(ip: &str, token: Option<&str>, path: &str, header: (&'static str, &str)) -> u16 {
-        let guard = Guard::new(ip.parse().unwrap(), token.and_then(Secret::new)).unwrap();
+        let addr = format!("{ip}:3010").parse().unwrap();
+        let guard = Guard::new(&addr, token.and_then(Secret::new)).unwrap();
         let mut headers = HeaderMap::new();
         headers.insert(HOST, "localhost:3010".parse().unwrap());
         headers.insert(header.0, header.1.parse().unwrap());
@@ -152,6 +158,6 @@ mod tests {
         ] {
             assert_eq!(status(ip, Some("secret"), path, ("authorization", offered)), expected);
         }
-        assert!(Guard::new("0.0.0.0".parse().unwrap(), None).is_err());
+        assert!(Guard::new(&":3010".parse().unwrap(), None).is_err());
     }
 }

@@ -147,16 +147,17 @@ impl Policies {
         pool: &impl Pool,
     ) {
         let _changing = self.changing.lock();
+        let was_ready = self.slot(kind, |slot| slot.ready);
         let error = self
             .adopt(kind, source, folder, pool)
             .err()
             .map(|error| format!("{}: {error:#}", source.map_or("", |source| &source.module)));
-        let (was_ready, shadow) = self.slot(kind, |slot| {
+        let shadow = self.slot(kind, |slot| {
             if let Some(error) = error.as_ref().filter(|_| error != slot.load_error) {
                 tracing::error!(%kind, "cannot load the policy {error}");
             }
-            slot.load_error = error;
-            (std::mem::replace(&mut slot.ready, true), slot.record.shadow.clone())
+            (slot.load_error, slot.ready) = (error, true);
+            slot.record.shadow.clone()
         });
         if !was_ready && let Some(version) = shadow {
             let restored = self.library.restore(&version);

@@ -1,0 +1,96 @@
+//! The host under two strains: `cargo bench --bench host -- [swaps] [scale]`. Linux only.
+
+#[path = "../tests/e2e/host"]
+mod host {
+    pub(crate) mod pool;
+    pub(crate) mod swap_load;
+}
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use host::pool::Pool;
+use host::swap_load::{self, resident};
+use serde_json::json;
+use usher_demo::{call, eventually};
+use usher_ipni::PeerId;
+
+const USHER: &str = env!("CARGO_BIN_EXE_usher");
+const SWAPS: u32 = 1000;
+const INDEXERS: u64 = 1000;
+const PUBLISHERS: u64 = 1_000_000;
+const IDLE: Duration = Duration::from_secs(30);
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    usher_net::raise_descriptor_limit();
+    let asked: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    let wanted = |name: &str| asked.is_empty() || asked.iter().any(|arg| arg == name);
+    if wanted("swaps") {
+        swaps().await?;
+    }
+    if wanted("scale") {
+        scale().await?;
+    }
+    Ok(())
+}
+
+async fn swaps() -> Result<()> {
+    let report = swap_load::run(SWAPS).await?;
+    let mut delays = report.write_to_decision_ms;
+    delays.sort();
+    let [median, p99, worst] = [50, 99, 100].map(|rank| delays[(delays.len() - 1) * rank / 100]);
+    println!("{SWAPS} swaps during {} announces, with nothing lost", report.announces);
+    println!("  file write to first decision: median {median} ms, p99 {p99} ms, worst {worst} ms");
+    let tenths = report.resident_mib.chunks(SWAPS as usize / 10);
+    let means: Vec<_> = tenths.map(|it| it.iter().sum::<f64>() / it.len() as f64).collect();
+    println!("  resident MiB, by tenths of the run: {means:.0?}");
+    Ok(())
+}
+
+async fn scale() -> Result<()> {
+    let names: Vec<_> = (0..INDEXERS).map(|index| format!("indexer-{index}")).collect();
+    let names: Vec<_> = names.iter().map(String::as_str).collect();
+    let mut pool = Pool::start(&names, |it| it["Assignment"]["PollInterval"] = json!("5s")).await?;
+    pool.host.process.kill();
+    for publisher in 0..PUBLISHERS {
+        let (_, stub) = &pool.stubs[(publisher % INDEXERS) as usize];
+        stub.state().assigned.insert(PeerId::from_seed(publisher), None);
+    }
+
+    println!("{INDEXERS} indexers and {PUBLISHERS} publishers");
+    let start = Instant::now();
+    pool.host.process.restart().await?;
+    let pid = pool.host.process.id().context("the host is gone")?;
+    ensure!(pool.announce(PUBLISHERS).await? == 204);
+    eventually("a placement", async || pool.holder(PUBLISHERS)).await?;
+    println!(
+        "  start to first placement: {:.2?}, {:.2} s of CPU",
+        start.elapsed(),
+        cpu_seconds(pid)?
+    );
+
+    let before = cpu_seconds(pid)?;
+    tokio::time::sleep(IDLE).await;
+    let share = (cpu_seconds(pid)? - before) / IDLE.as_secs_f64();
+    println!("  idle: {:.1}% of a core, {:.0} MiB resident", share * 100.0, resident(pid)?);
+
+    let start = Instant::now();
+    ensure!(pool.host.run(&["status"]).await?.status.success());
+    println!("  usher status: {:.0?}", start.elapsed());
+    let explain = format!("publishers/{}", PeerId::from_seed(PUBLISHERS));
+    for path in
+        ["publishers?offset=999900", "publishers?search=abcd", "publishers?state=failing", &explain]
+    {
+        let start = Instant::now();
+        ensure!(call("GET", &pool.url(path), "").await?.status() == 200);
+        println!("  GET {path:.28}: {:.0?}", start.elapsed());
+    }
+    Ok(())
+}
+
+fn cpu_seconds(pid: u32) -> Result<f64> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    let user_and_system = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
+    Ok(user_and_system.map(str::parse::<f64>).sum::<Result<f64, _>>()? / 100.0)
+}
