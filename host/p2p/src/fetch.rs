@@ -23,18 +23,6 @@ use crate::{Node, streams::StreamRequest};
 const MAX_ADDRS: usize = 32;
 
 impl Node {
-    /// Gets `path` from `peer`, and reads the whole reply.
-    pub async fn get(
-        &self,
-        peer: PeerId,
-        addrs: &[Addr],
-        path: &str,
-        limits: CallLimits,
-    ) -> Result<Response<Bytes>, CallError> {
-        let (head, reply) = self.open(peer, addrs, path, limits).await?.into_parts();
-        Ok(Response::from_parts(head, reply.bytes().await?))
-    }
-
     /// Asks `peer` for `path`, over a connection that is open already or else one to `addrs`, and
     /// returns as soon as the head of the reply has arrived.
     pub async fn open(

@@ -1,8 +1,8 @@
 //! Gossip announces and HTTP over libp2p streams, behind one small handle.
 //!
 //! [`Node::start`] runs a libp2p swarm in a task of its own. The node dials only the peers in its
-//! [`Options`] and those that it is asked to [`get`](Node::get) from: it runs no DHT, and takes no
-//! addresses from other peers.
+//! [`Options`] and those that it is asked to [`open`](Node::open) a request to: it runs no
+//! DHT, and takes no addresses from other peers.
 
 mod driver;
 mod fetch;
@@ -40,7 +40,7 @@ pub struct Options {
     pub peering: Vec<Multiaddr>,
     /// Whether to cap connections. The peers listed here are exempt.
     pub limit_connections: bool,
-    /// Whether [`Node::get`] may dial private, loopback and link-local addresses. The addresses
+    /// Whether [`Node::open`] may dial private, loopback and link-local addresses. The addresses
     /// listed here always may be.
     pub allow_private: bool,
 }

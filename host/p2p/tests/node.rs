@@ -12,6 +12,15 @@ use usher_p2p::{Multiaddr, Node, Options};
 const TCP: &str = "/ip4/127.0.0.1/tcp/0";
 const LIMITS: CallLimits = CallLimits { timeout: Duration::from_secs(30), max_bytes: 1000 };
 
+async fn get(
+    node: &Node,
+    peer: PeerId,
+    addrs: &[Addr],
+    path: &str,
+) -> Result<bytes::Bytes, CallError> {
+    node.open(peer, addrs, path, LIMITS).await?.into_body().bytes().await
+}
+
 fn options(listen: &str) -> Options {
     Options {
         keypair: Keypair::generate_ed25519(),
@@ -110,11 +119,11 @@ async fn http_runs_over_streams_within_its_limits() {
     let (peer, addr) = http_peer().await;
     let (node, _) = Node::start(Options { allow_private: true, ..options("none") }).await.unwrap();
     let addrs = [addr];
-    let impostor = node.get(PeerId::from_seed(1), &addrs, "/1", LIMITS).await;
+    let impostor = get(&node, PeerId::from_seed(1), &addrs, "/1").await;
     assert!(matches!(impostor, Err(CallError::Connect(_))), "{impostor:?}");
-    assert_eq!(node.get(peer, &addrs, "/3", LIMITS).await.unwrap().body(), "xxx");
-    assert_eq!(node.get(peer, &[], "/1000", LIMITS).await.unwrap().body().len(), 1000);
-    assert_eq!(node.get(peer, &[], "/1001", LIMITS).await.unwrap_err(), CallError::TooLarge(1000));
+    assert_eq!(get(&node, peer, &addrs, "/3").await.unwrap(), "xxx");
+    assert_eq!(get(&node, peer, &[], "/1000").await.unwrap().len(), 1000);
+    assert_eq!(get(&node, peer, &[], "/1001").await.unwrap_err(), CallError::TooLarge(1000));
 }
 
 #[tokio::test]
@@ -128,7 +137,7 @@ async fn private_addresses_are_not_dialled_even_by_name() {
         format!("/dns4/localhost/tcp/{port}"),
         format!("/dns4/localhost/tcp/{port}/ws"),
     ] {
-        let outcome = node.get(PeerId::from_seed(1), &[addr.parse().unwrap()], "/", LIMITS).await;
+        let outcome = get(&node, PeerId::from_seed(1), &[addr.parse().unwrap()], "/").await;
         assert!(matches!(outcome, Err(CallError::Forbidden(_))), "{addr}: {outcome:?}");
     }
     assert!(timeout(Duration::from_millis(50), listener.accept()).await.is_err());

@@ -45,9 +45,20 @@ pub(crate) struct Chain {
     pub(crate) inherited: bool,
     /// Everything not yet held is to be indexed, from the start.
     pub(super) resyncing: bool,
+    pub(super) replay: Replay,
 
     pub(crate) queue: Queue,
     pub(super) rate: Rate,
+}
+
+/// How far back advertisements must be applied again, even if the chain freezes first. Going
+/// through old ones sets old metadata and extended providers, which only the rest put right.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Replay {
+    None,
+    FromResumePoint,
+    /// A replay was cut short, and the resume point may have moved past where it had come to.
+    FromLastFinal,
 }
 
 /// The terms of an assignment.
@@ -139,6 +150,7 @@ impl Chain {
             resume: Vec::new(),
             inherited: false,
             resyncing: false,
+            replay: Replay::None,
             queue: Queue::default(),
             rate: Rate::default(),
         }
@@ -175,18 +187,19 @@ impl Chain {
         (seconds >= enough).then(|| self.rate.multihashes as f64 / seconds as f64)
     }
 
-    /// Abandons the work in hand, which was planned for another resume point or mode.
-    pub(super) fn reset_queue(&mut self) {
+    /// Abandons the work in hand, which was planned for another resume point or mode, and walks
+    /// again from the newest advertisement known.
+    pub(super) fn catch_up(&mut self) {
+        self.replay = match self.replay {
+            _ if self.tip.is_none() => Replay::None,
+            Replay::None => Replay::FromResumePoint,
+            _ => Replay::FromLastFinal,
+        };
         self.queue.epoch += 1;
         self.queue.first_walk = self.queue.next_walk;
         self.queue.walks.clear();
         self.queue.doubted = false;
         self.wants_head = true;
-    }
-
-    /// Walks again from the newest advertisement known, without waiting for an announce.
-    pub(super) fn catch_up(&mut self) {
-        self.reset_queue();
         if let Some(tip) = self.tip {
             self.announced.get_or_insert(Announced { ad: Some(tip), addrs: Vec::new() });
         }
@@ -194,6 +207,11 @@ impl Chain {
 }
 
 impl Queue {
+    /// Whether it has work that has not been abandoned.
+    pub(super) fn is_in_use(&self) -> bool {
+        self.first_walk < self.next_walk && !self.is_idle()
+    }
+
     pub(crate) fn is_idle(&self) -> bool {
         self.len == 0 && self.walks.is_empty() && !self.doubted
     }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use usher_ipni::admin::ALREADY_ASSIGNED;
 use usher_ipni::{Addr, PeerId};
 
-use super::chain::Tenure;
+use super::chain::{Replay, Tenure};
 use super::records::Freeze;
 use super::{Announced, Chain, Ledger, Time, Txn, Visit, keys};
 use crate::store::Result;
@@ -72,6 +72,11 @@ impl Txn<'_> {
     pub(crate) fn note(&mut self, visit: Visit, change: impl FnOnce(&mut Chain)) -> Result<()> {
         if let Some(mut chain) = self.revisit(visit)? {
             change(&mut chain);
+            let has_caught_up = !chain.has_work() && !chain.resume.is_empty();
+            if has_caught_up && chain.frozen_since(&self.node()?).is_none() {
+                chain.replay = Replay::None;
+                chain.rate.start(self.now);
+            }
             self.put_chain(&chain);
         }
         Ok(())

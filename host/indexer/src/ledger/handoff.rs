@@ -3,14 +3,14 @@
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use usher_ipni::admin::HandoffRequest;
-use usher_ipni::find::ProviderInfo;
-use usher_ipni::{Addr, PeerId};
+use usher_ipni::find::{ContextualProviders, ExtendedInfo, ProviderInfo};
+use usher_ipni::{Addr, Cid, PeerId};
 
 use super::chain::{Point, Rate, Tenure};
 use super::control::Answer;
 use super::find::describe;
-use super::records::Contextual;
-use super::{Author, Chain, Extension, Ledger, Member, Refusal, Txn, keys};
+use super::records::{Contextual, Provider};
+use super::{Author, Chain, Extension, Ledger, Member, Refusal, Time, Txn, keys};
 use crate::store::Result;
 
 /// All that a successor needs of one chain. An usher source serves it; from a Go source it is
@@ -118,8 +118,9 @@ impl Txn<'_> {
         chain.thaw(chain.frozen_at.unwrap_or(self.now));
 
         let dossier = dossier.unwrap_or_default();
-        if dossier.has_freeze_point() {
-            // Our own tip may lie before the new point, so only the publisher can say where to start.
+        let moves_point = dossier.has_freeze_point();
+        if moves_point {
+            // Our own tip may lie before the new point, so the publisher must say where to start.
             chain.announced = announced;
             (chain.resume, chain.inherited) = (dossier.points, true);
             chain.resyncing |= dossier.resync;
@@ -129,36 +130,42 @@ impl Txn<'_> {
             (chain.addrs, chain.path) = (dossier.addrs, None);
         }
         for SignedFor { signer, provider } in dossier.providers {
-            self.import(&chain, signer, provider)?;
+            let author = Author::new(provider.addr_info.id, signer);
+            let stored = self.read(keys::provider(author))?;
+            // Ours are as new as our old resume point, or are kept up from another chain.
+            if stored.as_ref().is_none_or(|ours| moves_point && ours.publisher == publisher) {
+                self.import(&chain, author, provider, stored.and_then(|ours| ours.last_ad))?;
+            }
         }
         self.put_chain(&chain);
         Ok(Ok(()))
     }
 
-    /// A record that we have kept up from the chain itself is better than the source's copy.
-    fn import(&mut self, chain: &Chain, signer: PeerId, info: ProviderInfo) -> Result<()> {
-        let author = Author::new(info.addr_info.id, signer);
+    fn import(
+        &mut self,
+        chain: &Chain,
+        author: Author,
+        info: ProviderInfo,
+        last_ad: Option<(Cid, Time)>,
+    ) -> Result<()> {
+        let outdated: Vec<_> = self.read_all(keys::contextuals(author)).try_collect()?;
+        for Contextual { context, .. } in outdated {
+            self.delete(keys::contextual(author, &context));
+        }
         let extended = info.extended_providers.unwrap_or_default();
-        let stored = self.read(keys::provider(author))?;
-        let stored = stored.filter(|p| p.publisher != chain.publisher || chain.head.is_some());
-        let is_ours = stored.is_some();
-        let mut provider = stored.unwrap_or_else(|| self.new_provider(chain, author, false));
-        if !is_ours {
-            provider.addrs = info.addr_info.addrs;
-            provider.chain_wide = extended.chain_wide.into_iter().map(Member::from).collect();
-        }
-        for contextual in extended.contextual {
-            let key = || keys::contextual(author, &contextual.context_id);
-            if !is_ours || self.read(key())?.is_none() {
-                let members = contextual.providers.into_iter().map(Member::from).collect();
-                let extension = Extension { members, overrides: contextual.overrides };
-                let context = contextual.context_id.clone();
-                self.put(key(), &Contextual { context, extension, backfilled: false });
-                provider.has_contextual = true;
-            }
-        }
-        self.put(keys::author(chain.number, author), &author);
+        let members = |infos: Vec<ExtendedInfo>| infos.into_iter().map(Member::from).collect();
+        let provider = Provider {
+            chain_wide: members(extended.chain_wide),
+            has_contextual: !extended.contextual.is_empty(),
+            last_ad,
+            ..self.new_provider(chain, author, &info.addr_info.addrs)
+        };
         self.put(keys::provider(author), &provider);
+        for ContextualProviders { context_id: context, overrides, providers } in extended.contextual
+        {
+            let extension = Extension { members: members(providers), overrides };
+            self.put(keys::contextual(author, &context), &Contextual { context, extension });
+        }
         self.revises_results = true;
         Ok(())
     }

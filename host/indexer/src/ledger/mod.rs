@@ -9,16 +9,20 @@
 mod apply;
 mod chain;
 mod control;
+mod effects;
 mod find;
 mod handoff;
 mod keys;
 #[cfg(test)]
 mod model;
 mod records;
+#[cfg(test)]
+mod tests;
 mod txn;
+mod verdict;
 mod walk;
 
-pub(crate) use self::apply::{Download, Stale, wants_entries};
+pub(crate) use self::apply::{Download, Stale};
 pub(crate) use self::chain::{Announced, Chain, Position, Visit};
 pub(crate) use self::control::Refusal;
 pub(crate) use self::find::{ad_status, provider_info, provider_infos, results_of};
@@ -26,6 +30,7 @@ pub(crate) use self::handoff::Dossier;
 pub(crate) use self::records::{Ad, Node, Step};
 use self::records::{Author, Extension, Member};
 pub(crate) use self::txn::{Ledger, Txn};
+pub(crate) use self::verdict::wants_entries;
 pub(crate) use self::walk::{Next, Walk};
 
 /// Seconds since the Unix epoch.

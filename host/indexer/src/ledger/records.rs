@@ -126,12 +126,20 @@ pub(crate) struct Step {
     /// Or why the block is not a valid advertisement.
     pub(crate) ad: Result<Ad, String>,
     /// Later advertisements have already had their effect, so this one only fills in what is
-    /// missing. It removes nothing, and overwrites only what other backfill wrote.
+    /// missing. It removes no value, and changes only those that other backfill made.
     pub(super) backfill: bool,
     /// It is not past the chain's resume point, which must not move back to it.
     pub(super) behind: bool,
     /// Its entries are an earlier holder's to keep.
     pub(super) covered: bool,
+}
+
+impl Step {
+    /// Records of providers are at least as new as the resume point, whether they were kept here
+    /// or came with a handoff. So only what lies past it changes them.
+    pub(super) fn is_past_resume_point(&self) -> bool {
+        !self.behind && !self.covered
+    }
 }
 
 /// What one chain has made of an advertisement.
@@ -170,6 +178,7 @@ pub(super) struct Value {
     pub(super) multihashes: u64,
     /// The chain whose count includes them.
     pub(super) chain: u64,
+    /// Its metadata came from backfill, so later backfill may replace it.
     pub(super) backfilled: bool,
 }
 
@@ -182,7 +191,6 @@ pub(super) struct Provider {
     /// Whether a context of it has ever had extended providers. If not, lookups need not look.
     pub(super) has_contextual: bool,
     pub(super) last_ad: Option<(Cid, Time)>,
-    pub(super) backfilled: bool,
 }
 
 /// The extended providers of one context.
@@ -190,5 +198,4 @@ pub(super) struct Provider {
 pub(super) struct Contextual {
     pub(super) context: Bytes,
     pub(super) extension: Extension,
-    pub(super) backfilled: bool,
 }

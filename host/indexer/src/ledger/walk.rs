@@ -3,15 +3,16 @@
 use serde::{Deserialize, Serialize};
 use usher_ipni::{Addr, Cid, PeerId};
 
-use super::apply::{Stale, is_copy};
-use super::chain::Point;
+use super::apply::{Applied, Stale};
+use super::chain::{Point, Replay};
 use super::records::{Outcome, Receipt};
 use super::txn::receipt;
+use super::verdict::is_copy;
 use super::{Ad, Author, Chain, Ledger, Position, Step, Txn, Visit, keys};
 use crate::store::{Records, Result};
 
 /// The most advertisements that one walk takes, as in Go.
-pub(crate) const MAX_DEPTH: u32 = 1 << 25;
+const MAX_DEPTH: u32 = 1 << 25;
 /// With more walks than this cut short, the chain is walked afresh.
 const MAX_UNFINISHED_WALKS: usize = 16;
 /// For providers beyond these, addresses are simply applied in order.
@@ -65,6 +66,9 @@ impl Walk {
         let settles_doubt = vouched && chain.queue.doubted;
         let receipt = receipt(ledger, chain.number, tip)?;
         if receipt.outcome.is_some() && !is_queued(chain, &receipt) {
+            if chain.queue.is_in_use() && !settles_doubt {
+                return Ok(None);
+            }
             // Old news can start a catch-up, which must take in every removal already applied.
             tip = chain.head.unwrap_or(tip);
         }
@@ -91,32 +95,40 @@ impl Walk {
     }
 
     pub(crate) fn next(&mut self, ledger: &impl Ledger, chain: &Chain) -> Result<Next> {
-        let frozen = chain.frozen_since(&ledger.node()?).is_some();
+        let frozen = chain.frozen_since(&ledger.node()?).is_some() && chain.replay == Replay::None;
         let has_place = chain.head.is_some() || !chain.resume.is_empty();
         if self.depth >= self.max_depth || (frozen && !has_place && self.depth > 0) {
             return Ok(Next::End(Ending::Anchored));
         }
         let at = self.at;
         self.pass(chain, |point| point.ad == at && (at.is_none() || !point.unsure));
-        let mut at_known = false;
+        let mut at_final = false;
         if let Some(at) = at {
             let receipt = receipt(ledger, chain.number, at)?;
-            if is_queued(chain, &receipt) {
+            // What is queued beyond our place came from an old tip, and was not planned as backfill.
+            if is_queued(chain, &receipt) && !self.seen && !self.behind {
                 return Ok(Next::End(Ending::Joined));
             }
-            self.seen |= receipt.outcome.is_some();
-            at_known = receipt.outcome.is_some_and(|outcome| outcome != Outcome::Passed);
+            self.seen |= receipt.outcome.is_some() || chain.head == Some(at);
+            at_final = receipt.outcome.is_some_and(|outcome| outcome != Outcome::Passed);
         }
         let at_resume_point = !chain.resume.is_empty() && self.passed.len() == chain.resume.len();
-        self.behind |= at_resume_point || at_known;
-        self.seen |= self.behind && chain.head.is_none();
+        self.behind |= at_resume_point || at_final;
+        // With nothing of the chain held, there is nothing for earlier updates to reach.
+        let is_up_to_date = self.seen || (self.behind && chain.head.is_none());
 
-        let arrived = self.seen && (frozen || (self.behind && !chain.resyncing));
+        let is_far_enough = match chain.replay {
+            Replay::FromLastFinal if chain.head.is_some() => at_final,
+            _ => self.behind,
+        };
+        let arrived = is_up_to_date && (frozen || (is_far_enough && !chain.resyncing));
         let is_only_walk = chain.queue.first_walk == self.number;
         Ok(match at {
             Some(at) if !arrived => Next::Fetch(at),
             _ if at_resume_point || (frozen && self.seen) => Next::End(Ending::Anchored),
-            _ if chain.resume.is_empty() && is_only_walk => Next::End(Ending::Anchored),
+            _ if chain.resume.is_empty() && is_only_walk && (self.seen || chain.head.is_none()) => {
+                Next::End(Ending::Anchored)
+            }
             _ => Next::End(Ending::Adrift),
         })
     }
@@ -171,7 +183,7 @@ impl Txn<'_> {
         walk: Walk,
         steps: Vec<(Position, Step)>,
         next: Next,
-    ) -> Result<std::result::Result<(), Stale>> {
+    ) -> Applied {
         let Some(mut chain) = self.revisit(visit)? else { return Ok(Err(Stale)) };
         let queue = &mut chain.queue;
         if walk.number == queue.next_walk {

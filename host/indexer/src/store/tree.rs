@@ -19,6 +19,7 @@ use super::{Blob, Result};
 const LATEST: SeqNo = SeqNo::MAX;
 /// Every merge of new runs rewrites the first level, so this bounds what one costs.
 const FIRST_LEVEL_BYTES: u64 = 256 << 20;
+const TABLE_TRAILER_BYTES: u64 = 2 << 10;
 const REWRITTEN_TABLE_BYTES: u64 = 64 << 20;
 
 type Tune = Box<dyn Fn(Config) -> Config + Send + Sync>;
@@ -45,7 +46,7 @@ impl Tree {
         Ok(Self {
             path,
             tune,
-            bytes: open.disk_space().into(),
+            bytes: size(&open).into(),
             open: ArcSwap::from_pointee(open),
             adding: Mutex::default(),
             merging: Mutex::default(),
@@ -134,7 +135,7 @@ impl Tree {
     fn write<T>(&self, write: impl FnOnce(&AnyTree) -> lsm_tree::Result<T>) -> Result<T> {
         let tree = self.open.load_full();
         let result = write(&tree).inspect_err(|_| self.littered.store(true, Relaxed));
-        self.bytes.store(tree.disk_space(), Relaxed);
+        self.bytes.store(size(&tree), Relaxed);
         Ok(result?)
     }
 }
@@ -151,4 +152,9 @@ fn recover(path: &Path, tune: &Tune) -> Result<AnyTree> {
     next.set(unused);
     visible.set(unused);
     Ok(tree)
+}
+
+/// The tree counts only blocks of data. An index adds under 1%, and each table has a trailer.
+fn size(tree: &AnyTree) -> u64 {
+    tree.disk_space() * 101 / 100 + tree.table_count() as u64 * TABLE_TRAILER_BYTES
 }

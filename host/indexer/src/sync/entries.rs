@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use usher_ipni::Cid;
@@ -22,11 +24,14 @@ const MAX_BLOCK_BYTES: usize = 8 << 20;
 const MAX_BLOCKS: u64 = 1 << 20;
 const MAX_WAITING_LINKS: usize = 1 << 16;
 const MAX_DURATION: Duration = Duration::from_secs(2 * 3600);
-/// For blocks and their fingerprints, across all publishers.
-const MEMORY_BYTES: usize = 128 << 20;
+/// Memory for blocks and their fingerprints, across all publishers.
+const AHEAD_BYTES: usize = 24 << 20;
+const IN_TURN_BYTES: usize = 256 << 20;
+const MEMORY_WAIT: Duration = Duration::from_secs(10);
 
-/// Memory for large blocks. Downloads whose turn it is have their own share: they are sure to
-/// give it back, whereas one that is ahead waits for them.
+/// Downloads whose turn it is have their own share: they are sure to give it back, whereas one
+/// that is ahead waits for them. Should they all stop half-way for lack of it, those that have
+/// waited longest give up.
 pub(super) struct Memory {
     ahead: Arc<Semaphore>,
     in_turn: Arc<Semaphore>,
@@ -44,7 +49,7 @@ pub(super) struct Piece {
     pub(super) fingerprints: Vec<Fingerprint>,
     pub(super) block_bytes: usize,
     pub(super) latency: Duration,
-    _room: Option<OwnedSemaphorePermit>,
+    _room: Vec<OwnedSemaphorePermit>,
 }
 
 /// Where to fetch from: the publisher's route, and the one that it has just replaced.
@@ -56,22 +61,31 @@ pub(super) struct Routes {
 
 impl Default for Memory {
     fn default() -> Self {
-        let share = || Arc::new(Semaphore::new(MEMORY_BYTES));
-        Self { ahead: share(), in_turn: share() }
+        Self {
+            ahead: Semaphore::new(AHEAD_BYTES).into(),
+            in_turn: Semaphore::new(IN_TURN_BYTES).into(),
+        }
     }
 }
 
 impl Memory {
-    async fn take(&self, bytes: usize, has_turn: &CancellationToken) -> OwnedSemaphorePermit {
+    async fn take(
+        &self,
+        bytes: usize,
+        has_turn: &CancellationToken,
+    ) -> Option<OwnedSemaphorePermit> {
         let in_turn = async {
             has_turn.cancelled().await;
-            self.in_turn.clone().acquire_many_owned(bytes as u32).await
+            timeout(MEMORY_WAIT, self.in_turn.clone().acquire_many_owned(bytes as u32))
+                .await
+                .ok()?
+                .ok()
         };
         tokio::select! {
-            room = self.ahead.clone().acquire_many_owned(bytes as u32) => room,
+            biased;
             room = in_turn => room,
+            room = self.ahead.clone().acquire_many_owned(bytes as u32) => room.ok(),
         }
-        .expect("the semaphores are never closed")
     }
 }
 
@@ -146,17 +160,26 @@ impl Fetcher {
         link: Cid,
         links: &mut Vec<Cid>,
     ) -> Result<Piece, FetchError> {
-        let make_room = |bytes| self.shared.schedule.memory.take(bytes, &self.has_turn);
-        let name = link.to_string();
-        let Body { bytes, mut room, latency } =
-            self.shared.transport.get(route, &name, MAX_BLOCK_BYTES, make_room).await?;
-        let block = EntryBlock::decode(&link, &bytes)?;
-        let hasher = self.shared.store.hasher();
+        let Shared { schedule, transport, store, .. } = &*self.shared;
+        let room = Mutex::new(Vec::new());
+        let make_room = |bytes| {
+            let taken = schedule.memory.take(bytes, &self.has_turn);
+            taken
+                .map(|permit| permit.map(|permit| room.lock().push(permit)).ok_or(FetchError::Busy))
+        };
+        let Body { bytes, latency } =
+            transport.get(route, &link.to_string(), MAX_BLOCK_BYTES, make_room).await?;
+        let (block, block_bytes, hasher) =
+            (EntryBlock::decode(&link, &bytes)?, bytes.len(), store.hasher());
         let fingerprints: Vec<_> = block.multihashes().map(|mh| hasher.fingerprint(mh)).collect();
         links.extend(block.links);
-        let room = room
-            .as_mut()
-            .and_then(|room| room.split(size_of_val(&fingerprints[..]).min(room.num_permits())));
-        Ok(Piece { fingerprints, block_bytes: bytes.len(), latency, _room: room })
+
+        let mut needed = size_of_val(&fingerprints[..]);
+        let kept = room.into_inner().into_iter().filter_map(|mut permit| {
+            let share = needed.min(permit.num_permits());
+            needed -= share;
+            permit.split(share)
+        });
+        Ok(Piece { _room: kept.collect(), fingerprints, block_bytes, latency })
     }
 }

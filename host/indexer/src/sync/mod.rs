@@ -48,6 +48,8 @@ pub(crate) enum FetchError {
     Impostor(usher_ipni::PeerId),
     #[error("the publisher's address, or a redirect from it, leads to no usable URL")]
     BadUrl,
+    #[error("too many large blocks are being downloaded at once")]
+    Busy,
 }
 
 impl FetchError {

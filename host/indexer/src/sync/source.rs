@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, LOCATION};
 use http::{Request, StatusCode};
 use itertools::Itertools;
@@ -39,10 +39,8 @@ pub(super) struct Route {
     origin: Option<String>,
 }
 
-pub(super) struct Body<Room> {
-    pub(super) bytes: Bytes,
-    /// What `make_room` gave, if the body was large enough to need it.
-    pub(super) room: Option<Room>,
+pub(super) struct Body {
+    pub(super) bytes: Vec<u8>,
     /// How long the reply took to start.
     pub(super) latency: Duration,
 }
@@ -87,7 +85,7 @@ impl Transport {
         read: impl Fn(&[u8]) -> Result<T, FetchError>,
     ) -> Result<(Route, T), FetchError> {
         let attempt = async |route: Route| {
-            let found = read(&self.get_small(&route, name, max_bytes).await?)?;
+            let found = read(&self.get_small(&route, name, max_bytes).await?.bytes)?;
             Ok::<_, FetchError>((route, found))
         };
         let mut first_error = None;
@@ -115,7 +113,8 @@ impl Transport {
         for discovery in DISCOVERY_PATHS {
             let (root, name) = (route.under(""), &discovery[1..]);
             let Ok(body) = self.get_small(&root, name, MAX_DISCOVERY_BYTES).await else { continue };
-            let protocols = serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();
+            let protocols =
+                serde_json::from_slice::<serde_json::Value>(&body.bytes).unwrap_or_default();
             if let Some(path) = protocols[chain::PATH]["path"].as_str() {
                 others.push(route.under(&format!("/{}", path.trim_start_matches('/'))));
                 break;
@@ -130,42 +129,40 @@ impl Transport {
         route: &Route,
         name: &str,
         max_bytes: usize,
-    ) -> Result<Bytes, FetchError> {
-        Ok(self.get(route, name, max_bytes, |_| async {}).await?.bytes)
+    ) -> Result<Body, FetchError> {
+        self.get(route, name, max_bytes, |_| async { Ok(()) }).await
     }
 
-    /// Before it reads a large body, this awaits `make_room` for as many bytes as that may have.
-    pub(super) async fn get<Room, F: Future<Output = Room>>(
+    /// As a large body arrives, this awaits `make_room` for each further number of bytes, so a
+    /// publisher holds only as much of a budget as it has really sent.
+    pub(super) async fn get<F: Future<Output = Result<(), FetchError>>>(
         &self,
         route: &Route,
         name: &str,
         max_bytes: usize,
         make_room: impl Fn(usize) -> F,
-    ) -> Result<Body<Room>, FetchError> {
+    ) -> Result<Body, FetchError> {
         let path = format!("{}/{name}", route.path);
-        let limits = CallLimits { timeout: BLOCK_TIMEOUT, max_bytes };
-        let Some(origin) = &route.origin else {
-            let room = Some(make_room(max_bytes).await);
-            let started = Instant::now();
-            let reply = self.p2p.get(route.publisher, &route.addrs, &path, limits).await?;
-            check(reply.status())?;
-            return Ok(Body { bytes: reply.into_body(), room, latency: started.elapsed() });
+        let (limits, started) = (CallLimits { timeout: BLOCK_TIMEOUT, max_bytes }, Instant::now());
+        let reply = match &route.origin {
+            Some(origin) => self.open(format!("{origin}{path}"), limits).await?,
+            None => {
+                unless_stalled(self.p2p.open(route.publisher, &route.addrs, &path, limits)).await?
+            }
         };
-
-        let started = Instant::now();
-        let (head, mut reply) = self.open(format!("{origin}{path}"), limits).await?.into_parts();
-        let latency = started.elapsed();
-        check(head.status)?;
+        let (latency, (head, mut reply)) = (started.elapsed(), reply.into_parts());
+        if head.status != StatusCode::OK {
+            return Err(FetchError::Status(head.status));
+        }
         let declared = head.headers.get(CONTENT_LENGTH).and_then(|n| n.to_str().ok()?.parse().ok());
-        let (mut bytes, mut room) = (BytesMut::new(), None);
+        let mut bytes = Vec::with_capacity(declared.unwrap_or(0).min(max_bytes));
         while let Some(chunk) = unless_stalled(reply.chunk()).await? {
-            if room.is_none() && bytes.len() + chunk.len() > SMALL_BODY_BYTES {
-                room = Some(make_room(declared.unwrap_or(max_bytes).min(max_bytes)).await);
-                bytes.reserve(declared.unwrap_or(0).min(max_bytes));
+            if bytes.len() + chunk.len() > SMALL_BODY_BYTES {
+                make_room(chunk.len()).await?;
             }
             bytes.extend_from_slice(&chunk);
         }
-        Ok(Body { bytes: bytes.freeze(), room, latency })
+        Ok(Body { bytes, latency })
     }
 
     /// Follows redirects. The client checks each address that it dials, so those too.
@@ -187,10 +184,6 @@ impl Transport {
         }
         Err(FetchError::BadUrl)
     }
-}
-
-fn check(status: StatusCode) -> Result<(), FetchError> {
-    if status == StatusCode::OK { Ok(()) } else { Err(FetchError::Status(status)) }
 }
 
 async fn unless_stalled<T>(

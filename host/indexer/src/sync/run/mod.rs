@@ -1,0 +1,133 @@
+//! One attempt to bring a chain up to date: find its tip, walk back, and apply what was queued.
+
+mod news;
+mod queue;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tracing::debug;
+use usher_ipni::chain::{ChainError, SignedAd};
+use usher_ipni::{Addr, Cid, PeerId};
+
+use self::news::News;
+use super::entries::Routes;
+use super::source::Route;
+use super::{FetchError, SyncError};
+use crate::ledger::{Ad, Chain, Stale, Txn};
+use crate::node::Shared;
+use crate::store::{self, Records};
+
+const MAX_AD_BYTES: usize = 1 << 20;
+
+/// After this long, a run gives its place to any that wait.
+const TIME_SLICE: Duration = Duration::from_secs(20);
+
+type Result<T> = std::result::Result<T, SyncError>;
+
+/// A block fetched as an advertisement, and the link to the one before.
+type Fetched = (std::result::Result<Ad, String>, Option<Cid>);
+
+pub(super) struct Run {
+    shared: Arc<Shared>,
+    publisher: PeerId,
+    earlier_failures: u32,
+    started: Instant,
+    /// The route that was stored before this run found another.
+    former: Option<Arc<Route>>,
+    /// The quickest that the publisher has replied.
+    latency: Option<Duration>,
+}
+
+impl Run {
+    pub(super) fn new(shared: Arc<Shared>, publisher: PeerId, earlier_failures: u32) -> Self {
+        let started = Instant::now();
+        Self { shared, publisher, earlier_failures, started, former: None, latency: None }
+    }
+
+    /// Trouble with news of the chain does not hold up the work that is already queued.
+    pub(super) async fn run(mut self, is_polled: bool) -> Result<()> {
+        let mut news = News::new(is_polled);
+        while let Some(chain) = self.shared.followed_chain(self.publisher)? {
+            if self.follow_news(&chain, &mut news).await? {
+                continue;
+            }
+            if self.started.elapsed() > TIME_SLICE && !chain.queue.is_idle() {
+                return Err(SyncError::Stale);
+            } else if let Some(walk) = chain.queue.walks.last() {
+                self.walk(&chain, walk.clone()).await?;
+            } else if chain.queue.len > 0 && !chain.queue.doubted {
+                self.apply_batch(&chain).await?;
+            } else {
+                break;
+            }
+        }
+        news.error().map_or(Ok(()), Err)
+    }
+
+    fn routes(&self, chain: &Chain) -> Routes {
+        Routes { current: Arc::new(routes(chain, &[]).swap_remove(0)), former: self.former.clone() }
+    }
+
+    async fn note(
+        &self,
+        chain: &Chain,
+        change: impl FnOnce(&mut Chain) + Send + 'static,
+    ) -> Result<()> {
+        let visit = chain.visit();
+        Ok(self.shared.writer.submit(move |txn| txn.note(visit, change)).await?)
+    }
+
+    fn commit<F>(&self, change: F) -> BoxFuture<'static, Result<()>>
+    where
+        F: FnOnce(&mut Txn<'_>) -> store::Result<std::result::Result<(), Stale>> + Send + 'static,
+    {
+        self.shared.writer.submit(change).map(|committed| Ok(committed??)).boxed()
+    }
+}
+
+/// Where to look for a chain, best first and never none. A publisher that still lists its stored
+/// address is asked there, and one that does not is asked at its new ones first.
+fn routes(chain: &Chain, claimed: &[Addr]) -> Vec<Route> {
+    let mut stored = Route::all(chain.publisher, &chain.addrs);
+    if let Some(path) = &chain.path {
+        stored[0] = stored[0].under(path);
+    }
+    if claimed.is_empty() {
+        return stored;
+    }
+    let mut new = Route::all(chain.publisher, claimed);
+    let still_listed = new.extract_if(.., |route| route.addrs == stored[0].addrs).count() > 0;
+    match (chain.is_proven(), still_listed) {
+        (false, _) => new,
+        (true, true) => [stored, new].concat(),
+        (true, false) => [new, stored].concat(),
+    }
+}
+
+/// Fails only if the server sent the wrong bytes. An invalid advertisement is a fact of the chain.
+fn read_ad(
+    store: &impl Records,
+    cid: Cid,
+    block: &[u8],
+) -> std::result::Result<Fetched, FetchError> {
+    let signed = match SignedAd::decode(&cid, block) {
+        Ok(signed) => signed,
+        Err(error @ ChainError::WrongBlock) => return Err(error.into()),
+        Err(error) => return Ok((Err(error.to_string()), None)),
+    };
+    let previous = signed.ad.previous;
+    let signature = match signed.verify() {
+        Ok(signature) => signature,
+        Err(error) => return Ok((Err(error.to_string()), previous)),
+    };
+    let extension = signed.verify_extension(signature.signer);
+    let mut ad = signed.ad;
+    if let Err(error) = extension {
+        debug!(ad = %cid, "ignoring its extended providers: {error}");
+        ad.extension = None;
+    }
+    Ok((Ok(Ad::new(ad, signature, store.hasher())), previous))
+}
