@@ -3,6 +3,7 @@
 mod admin;
 mod completions;
 mod daemon;
+mod demo;
 mod explain;
 mod gateway;
 mod indexer;
@@ -40,6 +41,7 @@ struct Cli {
 /// Each command's help is the doc comment on its arguments.
 #[derive(Subcommand)]
 enum Command {
+    Demo(demo::Args),
     Init(init::Args),
     Gateway(gateway::Args),
     Daemon(daemon::Args),
@@ -56,6 +58,7 @@ enum Command {
 impl Command {
     fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Demo(args) => block_on(demo::run(args)),
             Self::Init(args) => init::run(args),
             Self::Gateway(args) => block_on(gateway::run(args)),
             Self::Daemon(args) => block_on(daemon::run(args)),
