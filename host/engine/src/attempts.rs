@@ -104,6 +104,8 @@ pub(crate) struct Dispatch {
     queued: VecDeque<Key>,
     calling: IndexSet<Key>,
     unsettled: Vec<Key>,
+    /// By then, no call made so far can still take effect.
+    pub(crate) quiet_at: Time,
     pub(crate) unresponsive_until: Time,
 }
 
@@ -119,6 +121,10 @@ impl Dispatch {
 
     pub(crate) fn is_idle(&self) -> bool {
         self.len() == 0
+    }
+
+    pub(crate) fn note_call(&mut self, deadline: Time) {
+        self.quiet_at = self.quiet_at.max(deadline + STRAGGLER_GRACE);
     }
 }
 
@@ -225,6 +231,7 @@ impl Engine {
         };
         let member = &mut self.pool[slot];
         member.dispatch.calling.insert(key);
+        member.dispatch.note_call(self.now + deadline);
         self.calls.send(Purpose::Attempt(slot, key), &member.settings.admin_url, request, deadline);
     }
 
@@ -323,11 +330,19 @@ impl Engine {
     }
 
     fn succeed(&mut self, key: Key, slot: Slot) {
+        let now = self.now;
         let attempt = self.edit(key, |publisher| {
-            publisher.setbacks = Vec::new();
+            publisher.setbacks.retain(|setback| setback.until > now);
+            publisher.setbacks.shrink_to_fit();
             publisher.take_attempt(slot)
         });
-        let Some(Attempt { action, cause, .. }) = attempt else { return };
+        let Some(Attempt { action, cause, lost_at, .. }) = attempt else { return };
+        // An earlier try could still undo whatever is asked of this indexer next.
+        if let Some(until) = lost_at.map(|at| at + STRAGGLER_GRACE).filter(|&until| until > now) {
+            let reason = "an earlier call may still take effect".into();
+            self.publishers[key].setbacks.push(Setback { slot, until, reason, count: 0 });
+            self.schedule_sweep(until - now);
+        }
         if action.activates() {
             let from = action.source().filter(|source| source.tip != slot);
             self.events.push_back(Event::Placed {

@@ -87,19 +87,13 @@ impl Engine {
         let publisher = &self.publishers[key];
         let odd = publisher.active(&self.pool).count()
             > self.replicas_wanted(&self.publishers.id(key))
-            || self.gap(publisher).is_some()
+            || self.gaps(key).next().is_some()
             || self.sync_error(publisher).is_some();
         if odd {
             self.agenda.odd.insert(key);
         } else {
             self.agenda.odd.swap_remove(&key);
         }
-    }
-
-    fn gap(&self, publisher: &Publisher) -> Option<PeerId> {
-        let missing =
-            publisher.holdings.iter().filter_map(|held| self.missing_predecessor(publisher, held));
-        missing.copied().find(|id| !self.marks.mended.contains(id))
     }
 
     fn sync_error<'a>(&'a self, publisher: &'a Publisher) -> Option<&'a str> {
@@ -144,9 +138,9 @@ impl Engine {
         let odd = odd.filter(|(id, _)| self.settings.allow.admits(id));
         // A former holder that has yet to be read is not missing.
         let gaps = odd.clone().filter(|_| self.pool.unread() == 0);
-        for (lost, group) in
-            Group::by(gaps.filter_map(|(id, publisher)| Some((self.gap(publisher)?, id))))
-        {
+        let gaps =
+            gaps.filter_map(|(id, _)| Some((self.gaps(self.publishers.find(&id)?).next()?, id)));
+        for (lost, group) in Group::by(gaps) {
             let name = self
                 .pool
                 .find(&lost)

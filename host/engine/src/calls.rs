@@ -7,7 +7,10 @@ use usher_ipni::{
     admin::{Assignment, HandoffRequest, PublisherStats, Status},
 };
 
-use crate::{Engine, IndexMap, Time, outbox::Target, pool::Slot, publishers::Key, time::Tick};
+use crate::{
+    Engine, IndexMap, Time, errands::Errand, outbox::Target, pool::Slot, publishers::Key,
+    time::Tick,
+};
 
 /// One request to make. Every call must end in [`Engine::handle_reply`], by its deadline.
 #[derive(Clone, Debug)]
@@ -130,9 +133,7 @@ pub(crate) enum Purpose {
     Delivery(Target, PeerId),
     Attempt(Slot, Key),
     Switch(Slot),
-    Resync(Key, PeerId),
-    CatchUpCheck(Key, Slot, Cid),
-    Cleanup(Key, PeerId),
+    Errand(Slot, Key, Errand),
 }
 
 #[derive(Default)]
@@ -178,11 +179,9 @@ impl Engine {
             Some(Purpose::Delivery(target, id)) => self.delivery_answered(target, id, outcome),
             Some(Purpose::Attempt(slot, key)) => self.attempt_answered(slot, key, outcome),
             Some(Purpose::Switch(slot)) => self.switch_answered(slot, outcome),
-            Some(Purpose::Resync(key, holder)) => self.resync_answered(key, holder, outcome),
-            Some(Purpose::CatchUpCheck(key, slot, ad)) => {
-                self.catch_up_answered(key, slot, ad, outcome);
+            Some(Purpose::Errand(slot, key, errand)) => {
+                self.errand_answered(slot, key, errand, outcome)
             }
-            Some(Purpose::Cleanup(key, provider)) => self.cleanup_answered(key, provider, outcome),
         }
     }
 }

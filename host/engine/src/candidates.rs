@@ -3,7 +3,13 @@
 use usher_decision::Stance;
 use usher_ipni::PeerId;
 
-use crate::{Engine, attempts::Action, marks::Mover, pool::Slot, publishers::Publisher};
+use crate::{
+    Engine,
+    attempts::Action,
+    marks::Mover,
+    pool::Slot,
+    publishers::{Holding, Publisher},
+};
 
 /// Why the host did not offer an indexer to the policy.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -91,13 +97,17 @@ impl Engine {
     pub(crate) fn offer(&self, subject: Subject) -> Offer {
         let judged: Vec<_> =
             self.pool.iter().map(|(slot, _)| (slot, self.exclusion(subject, slot))).collect();
-        let resorts = judged.iter().map(|(_, why)| resort(why.as_ref()));
-        let best = resorts.fold(subject.furthest_resort(), Resort::min);
+        // Among last resorts too, one that the policy has cordoned comes second.
+        let rank = |slot: Slot, why: Option<&Exclusion>| {
+            (resort(why), self.pool[slot].verdict.0 != Stance::Open)
+        };
+        let ranks = judged.iter().map(|(slot, why)| rank(*slot, why.as_ref()));
+        let best = ranks.fold((subject.furthest_resort(), true), Ord::min);
         let mut offer =
             Offer { candidates: Vec::with_capacity(judged.len()), excluded: Vec::new() };
         for (slot, why) in judged {
             match why {
-                Some(why) if resort(Some(&why)) > best => offer.excluded.push((slot, why)),
+                Some(why) if rank(slot, Some(&why)) > best => offer.excluded.push((slot, why)),
                 _ => offer.candidates.push(slot),
             }
         }
@@ -135,8 +145,11 @@ impl Engine {
         let (Subject { id, publisher, .. }, member) = (subject, &self.pool[slot]);
         let holding = publisher.holding(slot);
         let busy = publisher.attempt(slot).is_some_and(|attempt| attempt.action != Action::Reserve);
-        // Only usher indexers freeze a single publisher, and they can take it back.
-        if busy || holding.is_some_and(|holding| !holding.frozen || member.frozen) {
+        // Only usher indexers freeze a single publisher, and they can take it back, though not
+        // while a successor may be reading their freeze point.
+        let cannot_take_back =
+            |holding: &Holding| !holding.frozen || member.frozen || publisher.is_source(slot);
+        if busy || holding.is_some_and(cannot_take_back) {
             return Some(Exclusion::Holder);
         }
         if self.pool.preset_homes(id).is_some() && !member.settings.presets.contains(id) {

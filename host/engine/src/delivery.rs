@@ -7,7 +7,7 @@ use usher_ipni::{Announce, PeerId};
 use crate::{
     CallError, Engine, Event, Request,
     calls::{Outcome, Purpose},
-    outbox::{Lane, Outbox, Receipt, Target},
+    outbox::{DEAD_AFTER, Lane, Outbox, Receipt, Target},
     pool::Slot,
     publishers::Key,
     time::Timer,
@@ -136,7 +136,11 @@ impl Engine {
         self.agenda.is_idle()
             && self.outboxes.iter().all(|(_, outbox)| delivered(outbox))
             && self.pool.iter().all(|(_, member)| {
-                member.outage.is_some() || (member.online && member.dispatch.is_idle())
+                let is_idle = member.dispatch.is_idle();
+                match &member.outage {
+                    Some(outage) => is_idle || self.now - outage.since >= DEAD_AFTER,
+                    None => is_idle && member.online,
+                }
             })
     }
 }

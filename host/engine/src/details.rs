@@ -133,6 +133,7 @@ impl Engine {
 
     /// Should the holder be lost, this lets another start on a publisher that has gone quiet.
     fn learn_address(&mut self, key: Key, records: &[ProviderSummary]) {
+        let is_rescued = self.marks.rescues.contains_key(&self.publishers.id(key));
         let publisher = &mut self.publishers[key];
         let usable = records.iter().filter(|record| !record.publisher_addrs.is_empty());
         let mut announces = usable.filter_map(|record| {
@@ -140,6 +141,7 @@ impl Engine {
             Some(Announce::new(record.publisher, record.last_advertisement?, addrs))
         });
         if !publisher.heard
+            && !is_rescued
             && let Some(announce) = announces.next()
         {
             publisher.latest = Some(abridged(&Arc::new(announce), KEPT_WEIGHT));

@@ -10,7 +10,7 @@ use crate::{
     calls::{Outcome, Purpose, QUICK, SLOW},
     candidates::Subject,
     marks::Switch,
-    pool::{Member, Slot},
+    pool::Slot,
     publishers::Key,
     time::{Tick, Timer},
 };
@@ -61,6 +61,8 @@ pub(crate) struct Schedule {
     asking: Option<bool>,
     /// A verdict from before this did not know of the last freeze.
     last_switch: Tick,
+    /// Calls to freeze or unfreeze that have yet to end.
+    switches_out: usize,
     pub(crate) error: Option<String>,
 }
 
@@ -192,12 +194,9 @@ impl Engine {
             return Some(FreezeHold::NoReading);
         }
         // One that died before it could say what it did must not hold up the rest for good.
-        let is_switching = |other: &Member| match other.switching.stage {
-            Some(Stage::Calling) => true,
-            Some(Stage::Unsettled { .. }) => other.online,
-            None => false,
-        };
-        if others().any(is_switching) {
+        if self.verdicts.switches_out > 0
+            || others().any(|other| other.online && other.switching.is_under_way())
+        {
             return Some(FreezeHold::OneAtATime);
         }
         if others().filter(|other| other.online && !other.frozen).count() < replication {
@@ -293,10 +292,13 @@ impl Engine {
         let member = &mut self.pool[slot];
         (member.switching.stage, member.switching.refusal) = (Some(Stage::Calling), None);
         self.calls.send(Purpose::Switch(slot), &member.settings.admin_url, request, SLOW);
+        member.dispatch.note_call(self.now + SLOW);
+        self.verdicts.switches_out += 1;
         self.member_changed(slot);
     }
 
     pub(crate) fn switch_answered(&mut self, slot: Slot, outcome: Outcome) {
+        self.verdicts.switches_out -= 1;
         let ending = outcome.as_ref().err().map_or(Ending::Accepted, Ending::of);
         let grace = if let Ending::Lost(_) = ending { STRAGGLER_GRACE } else { Duration::ZERO };
         let (ended, not_before) = (self.ticks.next(), self.now + grace);

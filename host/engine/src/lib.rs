@@ -35,8 +35,10 @@ mod candidates;
 mod commands;
 mod delivery;
 mod details;
+mod errands;
 mod events;
 mod freezing;
+mod gaps;
 mod lineage;
 mod marks;
 mod membership;
@@ -95,6 +97,7 @@ pub struct Engine {
     agenda: planning::Agenda,
     verdicts: freezing::Schedule,
     rebalance_due: Time,
+    resyncs_sent: IndexMap<publishers::Key, gaps::SentResync>,
     calls: calls::Calls,
     events: VecDeque<Event>,
 }
@@ -115,6 +118,7 @@ impl Engine {
             agenda: planning::Agenda::default(),
             verdicts: freezing::Schedule::default(),
             rebalance_due: now,
+            resyncs_sent: IndexMap::default(),
             calls: calls::Calls::default(),
             events: VecDeque::new(),
         };

@@ -66,14 +66,16 @@ impl Engine {
         &'a self,
         publisher: &'a Publisher,
     ) -> impl Iterator<Item = &'a Holding> {
+        // A Go indexer keeps no stint, so a line that came back past one can look like a ring.
+        let is_continued = |holding| self.successor(publisher, holding).is_some();
+        let is_ring = publisher.active(&self.pool).next().is_none()
+            && publisher.holdings.iter().all(is_continued);
         publisher.holdings.iter().filter(move |holding| {
             let claimed = publisher.attempts.iter().any(|attempt| {
                 attempt.action.source().is_some_and(|source| source.tip == holding.slot)
                     || (attempt.slot == holding.slot && attempt.action.activates())
             });
-            !holding.is_active(&self.pool)
-                && !claimed
-                && self.successor(publisher, holding).is_none()
+            !holding.is_active(&self.pool) && !claimed && (is_ring || !is_continued(holding))
         })
     }
 
@@ -91,9 +93,17 @@ impl Engine {
         publisher: &'a Publisher,
         holding: &'a Holding,
     ) -> &'a Holding {
-        let line =
-            std::iter::successors(Some(holding), |holding| self.successor(publisher, holding));
-        line.take(publisher.holdings.len()).last().unwrap_or(holding)
+        self.onward_from(publisher, holding).last().unwrap_or(holding)
+    }
+
+    /// `holding` and those after it in its line.
+    pub(crate) fn onward_from<'a>(
+        &self,
+        publisher: &'a Publisher,
+        holding: &'a Holding,
+    ) -> impl Iterator<Item = &'a Holding> {
+        std::iter::successors(Some(holding), |holding| self.successor(publisher, holding))
+            .take(publisher.holdings.len())
     }
 
     /// The indexer that `holding` continues, if that is no longer a holder: what it indexed is missing.
@@ -104,6 +114,15 @@ impl Engine {
     ) -> Option<&'a PeerId> {
         let holds = |id| self.pool.find(id).is_some_and(|slot| publisher.holding(slot).is_some());
         holding.continued.as_deref().filter(|id| !holds(id))
+    }
+
+    /// Whether a holder has taken the publisher back. It then names only the holder that it had it
+    /// back from, and one before its first stint may be named by nobody.
+    pub(crate) fn was_taken_back(&self, publisher: &Publisher) -> bool {
+        publisher.holdings.iter().any(|later| {
+            let mut others = publisher.holdings.iter();
+            others.any(|earlier| self.names(later, earlier) && !self.continues(later, earlier))
+        })
     }
 
     /// `tip` and the frozen holders before it, newest first.
@@ -124,11 +143,14 @@ impl Engine {
     /// An usher indexer can take a publisher back, so `later` may continue only a past stint of
     /// `earlier`'s. A Go indexer has no stint to compare, but shows that by being continued in turn.
     fn continues(&self, later: &Holding, earlier: &Holding) -> bool {
-        let names = |one: &Holding, other: &Holding| {
-            one.continued.as_deref().is_some_and(|id| Some(*id) == self.pool[other.slot].id)
-        };
-        let taken_back = earlier.stint > later.stint && (later.stint > 0 || names(earlier, later));
-        later.slot != earlier.slot && names(later, earlier) && !taken_back
+        let taken_back =
+            earlier.stint > later.stint && (later.stint > 0 || self.names(earlier, later));
+        self.names(later, earlier) && !taken_back
+    }
+
+    fn names(&self, one: &Holding, other: &Holding) -> bool {
+        one.slot != other.slot
+            && one.continued.as_deref().is_some_and(|id| Some(*id) == self.pool[other.slot].id)
     }
 
     fn is_reachable(&self, holding: &Holding) -> bool {

@@ -23,8 +23,6 @@ pub struct Marks {
     pub(crate) switches: BTreeMap<PeerId, Switch>,
     /// By admin URL, since an indexer that is dead when the host starts never tells its ID.
     pub(crate) forgotten: BTreeMap<String, Option<PeerId>>,
-    /// Lost indexers whose part of each chain has been ordered again.
-    pub(crate) mended: BTreeSet<PeerId>,
     /// By publisher.
     pub(crate) moves: BTreeMap<PeerId, MoveOrder>,
     /// By publisher: its moves, for as long as they restrain the rebalancer.
@@ -32,10 +30,12 @@ pub struct Marks {
     /// By publisher: the announce that a new holder needs, in case the publisher never sends another.
     pub(crate) rescues: BTreeMap<PeerId, Rescue>,
     /// By publisher: the holders whose line has a gap, which a resync will fill.
-    pub(crate) resyncs: BTreeMap<PeerId, BTreeSet<PeerId>>,
+    pub(crate) resyncs: Roster,
+    /// By publisher: the holders that have had that resync, so that nothing before them is missed.
+    pub(crate) mended: Roster,
     /// By publisher: the Go indexers from which its content was deleted. They still count those
     /// advertisements as done, and would skip them if they got it back.
-    pub(crate) purged: BTreeMap<PeerId, BTreeSet<PeerId>>,
+    pub(crate) purged: Roster,
 }
 
 impl Marks {
@@ -100,15 +100,32 @@ pub(crate) struct Rescue {
     pub(crate) addrs: Vec<Addr>,
 }
 
-/// Takes one indexer out of a publisher's set, and the set with it if that was the last.
-pub(crate) fn strike(
-    sets: &mut BTreeMap<PeerId, BTreeSet<PeerId>>,
-    publisher: PeerId,
-    indexer: &PeerId,
-) {
-    let mut set = sets.remove(&publisher).unwrap_or_default();
-    set.remove(indexer);
-    sets.extend((!set.is_empty()).then_some((publisher, set)));
+/// Some indexers for each of some publishers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Roster(BTreeMap<PeerId, BTreeSet<PeerId>>);
+
+impl Roster {
+    pub(crate) fn publishers(&self) -> impl Iterator<Item = &PeerId> {
+        self.0.keys()
+    }
+
+    pub(crate) fn first(&self, publisher: &PeerId) -> Option<PeerId> {
+        self.0.get(publisher)?.first().copied()
+    }
+
+    pub(crate) fn contains(&self, publisher: &PeerId, indexer: Option<PeerId>) -> bool {
+        self.0.get(publisher).zip(indexer).is_some_and(|(set, indexer)| set.contains(&indexer))
+    }
+
+    pub(crate) fn add(&mut self, publisher: PeerId, indexer: Option<PeerId>) {
+        indexer.map(|indexer| self.0.entry(publisher).or_default().insert(indexer));
+    }
+
+    pub(crate) fn strike(&mut self, publisher: PeerId, indexer: Option<PeerId>) {
+        let mut set = self.0.remove(&publisher).unwrap_or_default();
+        set.retain(|&other| Some(other) != indexer);
+        self.0.extend((!set.is_empty()).then_some((publisher, set)));
+    }
 }
 
 /// The marks, changed only in a way that the driver hears of.

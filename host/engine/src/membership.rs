@@ -95,7 +95,8 @@ impl Engine {
             let is_last = |holding| self.successor(publisher, holding).is_none();
             self.settings.allow.admits(&id)
                 && (publisher.is_active_on(slot, &self.pool)
-                    || (short && publisher.holding(slot).is_none_or(is_last)))
+                    || publisher.attempt(slot).is_some()
+                    || (short && publisher.holding(slot).is_some_and(is_last)))
         };
         let member = &self.pool[slot];
         let arriving = member.dispatch.in_progress().filter(|key| !member.listed.contains(key));
@@ -149,6 +150,10 @@ impl Engine {
         let settings = self.pool[slot].settings.clone();
         self.outboxes.open(fresh.into(), &settings.ingest_url);
         self.pool.configure(fresh, settings);
+        let old = &self.pool[slot];
+        if !old.dispatch.is_idle() || old.switching.is_under_way() {
+            self.pool[fresh].survey.not_before = old.dispatch.quiet_at;
+        }
         let entries = self.pool.entries().iter();
         self.pool.set_entries(entries.map(|&old| if old == slot { fresh } else { old }).collect());
         self.poll_now(fresh);
@@ -162,9 +167,9 @@ impl Engine {
         self.pool.set_standing(slot, standing);
         self.outboxes.close(slot.into());
         self.pool[slot].listed.clone().into_iter().for_each(|key| self.orphan(key, slot));
-        // What is left of its load is attempts, of which only the publishers keep a full record.
+        // Only the publishers keep a full record of attempts, and as a rule there are none.
         for key in self.publishers.keys() {
-            if self.pool[slot].load.assignments == 0 {
+            if self.pool[slot].load.assignments == 0 && self.pool[slot].dispatch.is_idle() {
                 break;
             } else if self.publishers[key].attempt(slot).is_some() {
                 self.orphan(key, slot);
@@ -186,6 +191,7 @@ impl Engine {
     }
 
     fn orphan(&mut self, key: Key, slot: Slot) {
+        self.mend_hidden_gap(key, slot);
         self.remove_holding(key, slot);
         self.edit(key, |publisher| publisher.take_attempt(slot));
         self.publishers[key].orphaned = true;

@@ -10,7 +10,8 @@ use usher_ipni::{Cid, PeerId};
 use crate::{
     CallError, Engine, ProviderSummary, Reply, Request, Wait,
     attempts::Action,
-    calls::{Outcome, Purpose, QUICK, SLOW},
+    calls::Outcome,
+    errands::Errand,
     marks::{Hold, Leftovers, MoveOrder, Mover, RecentMove},
     planning::Need,
     pool::Slot,
@@ -88,6 +89,11 @@ impl Engine {
             return;
         }
         self.order_rescue(key);
+        // If they are enough, it is they that have to catch up.
+        let others = self.publishers[key].active(&self.pool).map(|holding| holding.slot);
+        for other in others.filter(|&other| other != slot).collect::<Vec<_>>() {
+            self.owe_latest(key, other);
+        }
         let marks = self.marks.edit();
         let leftovers = Leftovers {
             providers: records.iter().map(|record| record.provider).collect(),
@@ -139,40 +145,44 @@ impl Engine {
             self.marks.edit().moves.remove(&id);
             return;
         };
-        if self.now < publisher.next_errand || self.marks.resyncs.contains_key(&id) {
+        if self.now < publisher.next_errand || self.marks.resyncs.first(&id).is_some() {
             return;
         }
         if let Some(&ad) = leftovers.unconfirmed.last() {
             self.ask_if_indexed(key, ad, publisher.holdings.len() - 1);
         } else if !self.was_purged(&id, source) {
-            let from = order.from;
-            self.marks.edit().purged.entry(id).or_default().insert(from);
+            self.marks.edit().purged.add(id, self.pool[source].id);
             let revision = self.marks.revision + 1;
             self.edit_leftovers(key, |leftovers| leftovers.revision = revision);
         } else if self.marks.has_saved(leftovers.revision)
             && let Some(&provider) = leftovers.providers.first()
         {
-            let (url, request) =
-                (&self.pool[source].settings.admin_url, Request::RemoveProvider(provider));
-            self.calls.send(Purpose::Cleanup(key, provider), url, request, SLOW);
-            self.publishers[key].on_errand = true;
+            self.send_errand(
+                key,
+                source,
+                Errand::Cleanup(provider),
+                Request::RemoveProvider(provider),
+            );
         }
     }
 
     pub(crate) fn was_purged(&self, publisher: &PeerId, slot: Slot) -> bool {
-        let purged = self.marks.purged.get(publisher);
-        purged.zip(self.pool[slot].id).is_some_and(|(purged, id)| purged.contains(&id))
+        self.marks.purged.contains(publisher, self.pool[slot].id)
     }
 
     fn ask_if_indexed(&mut self, key: Key, ad: Cid, holding: usize) {
         let slot = self.publishers[key].holdings[holding].slot;
-        let url = &self.pool[slot].settings.ingest_url;
-        self.calls.send(Purpose::CatchUpCheck(key, slot, ad), url, Request::AdStatus(ad), QUICK);
-        self.publishers[key].on_errand = true;
+        self.send_errand(key, slot, Errand::CatchUpCheck(ad), Request::AdStatus(ad));
     }
 
     /// The holders are asked from newest to oldest, since the one that caught up may have frozen.
-    pub(crate) fn catch_up_answered(&mut self, key: Key, slot: Slot, ad: Cid, outcome: Outcome) {
+    pub(crate) fn catch_up_answered(
+        &mut self,
+        key: Key,
+        slot: Slot,
+        ad: Cid,
+        outcome: &Outcome,
+    ) -> bool {
         let indexed = matches!(outcome, Ok(Reply::Indexed(true)));
         let asked = self.publishers[key].holdings.iter().position(|holding| holding.slot == slot);
         if indexed {
@@ -180,19 +190,24 @@ impl Engine {
                 leftovers.unconfirmed.retain(|other| *other != ad)
             });
         } else if let Some(asked @ 1..) = asked {
-            return self.ask_if_indexed(key, ad, asked - 1);
+            self.ask_if_indexed(key, ad, asked - 1);
         }
-        self.errand_ended(key, indexed);
+        indexed
     }
 
-    pub(crate) fn cleanup_answered(&mut self, key: Key, provider: PeerId, outcome: Outcome) {
+    pub(crate) fn cleanup_answered(
+        &mut self,
+        key: Key,
+        provider: PeerId,
+        outcome: &Outcome,
+    ) -> bool {
         let removed = matches!(outcome, Ok(_) | Err(CallError::Rejected { status: 404, .. }));
         if removed {
             self.edit_leftovers(key, |leftovers| {
                 leftovers.providers.retain(|other| *other != provider)
             });
         }
-        self.errand_ended(key, removed);
+        removed
     }
 
     fn edit_leftovers(&mut self, key: Key, change: impl FnOnce(&mut Leftovers)) {

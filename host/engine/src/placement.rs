@@ -211,6 +211,9 @@ impl Engine {
             Origin::Beginning if publisher.holding(target).is_some() => own_line,
             Origin::Beginning => Action::Assign,
         };
+        if action.activates() {
+            self.mend_on_return(key, target);
+        }
         self.begin_attempt(key, target, action, opening.cause);
         match opening.origin {
             Origin::Active(from, _) => self.release(key, from),

@@ -152,7 +152,9 @@ impl Engine {
         } else {
             let can_start = publisher.heard
                 || (publisher.orphaned && publisher.latest.is_some())
-                || self.marks.moves.contains_key(&id);
+                || self.marks.moves.contains_key(&id)
+                || self.marks.resyncs.first(&id).is_some()
+                || self.holder_to_leave(key).is_some();
             if !can_start && self.tips(publisher).next().is_none() {
                 return Need::Nothing;
             }
@@ -209,7 +211,9 @@ impl Engine {
     /// Takes the next step for a publisher. Call it whenever a fact about one changes.
     pub(crate) fn review(&mut self, key: Key) {
         self.advance_move(key);
-        self.advance_recovery(key);
+        self.finish_rescue(key);
+        self.resync_where_purged(key);
+        self.advance_resync(key);
         self.note_oddities(key);
         if self.publishers[key].turn != Turn::None {
             return;

@@ -11,7 +11,7 @@ use usher_ipni::{PeerId, admin::UsherStatus};
 
 use crate::{
     IndexMap, IndexSet, IndexerSettings, Phase, Time, attempts::Dispatch, details::Details,
-    freezing::Switching, meter::Meter, publishers::Key, survey::Survey,
+    errands::Errands, freezing::Switching, meter::Meter, publishers::Key, survey::Survey,
 };
 
 /// Names a member. Slots are never reused, so a late reply cannot reach the wrong indexer.
@@ -57,6 +57,7 @@ pub(crate) struct Member {
     pub(crate) survey: Survey,
     pub(crate) details: Details,
     pub(crate) dispatch: Dispatch,
+    pub(crate) errands: Errands,
     pub(crate) switching: Switching,
 }
 

@@ -124,6 +124,12 @@ impl Publisher {
         Some(attempt)
     }
 
+    /// Whether a handoff under way carries on from this indexer.
+    pub(crate) fn is_source(&self, slot: Slot) -> bool {
+        let mut sources = self.attempts.iter().filter_map(|attempt| attempt.action.source());
+        sources.any(|source| source.tip == slot || source.point == slot)
+    }
+
     pub(crate) fn active<'a>(&'a self, pool: &'a Pool) -> impl Iterator<Item = &'a Holding> {
         self.holdings.iter().filter(|holding| holding.is_active(pool))
     }
@@ -217,7 +223,11 @@ impl Engine {
     pub(crate) fn remove_holding(&mut self, key: Key, slot: Slot) {
         self.pool[slot].listed.swap_remove(&key);
         self.edit(key, |publisher| publisher.holdings.retain(|holding| holding.slot != slot));
-        self.outboxes.cancel(slot.into(), &self.publishers.id(key));
+        let (id, holder) = (self.publishers.id(key), self.pool[slot].id);
+        self.outboxes.cancel(slot.into(), &id);
+        if self.marks.mended.contains(&id, holder) {
+            self.marks.edit().mended.strike(id, holder);
+        }
     }
 
     /// The active holders that a publisher should have.

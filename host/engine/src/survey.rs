@@ -34,6 +34,8 @@ pub(crate) struct Survey {
     list_wanted: Option<Time>,
     /// Keeps a burst of reasons from turning into a burst of reads.
     rest_until: Time,
+    /// Calls meant for the indexer that was at its URL before may reach it until then.
+    pub(crate) not_before: Time,
     /// Whether it has been given time to catch up since it stalled.
     caught_up: bool,
     /// The start of the last survey that read the list.
@@ -93,6 +95,7 @@ impl Engine {
             (Step::Idle, _) => survey.status_due,
             _ => return,
         };
+        let due = due.max(survey.not_before);
         if member.standing() == Standing::Retired {
             return;
         }
@@ -253,7 +256,6 @@ impl Engine {
     fn merge_entry(&mut self, slot: Slot, entry: Assignment, begun: Tick) -> Option<Key> {
         let key = self.publishers.find_or_add(entry.publisher);
         let known = self.publishers[key].holding_mut(slot);
-        let is_new = known.is_none();
         if let Some(holding) = known {
             let same = (holding.continued.as_deref(), holding.stint, holding.frozen)
                 == (entry.continued.as_ref(), entry.turn, entry.frozen);
@@ -269,7 +271,8 @@ impl Engine {
             holding.point = FreezePoint::Unread;
         });
         // The host's own attempts send the announce when they are settled.
-        if is_new && self.resends_to_holders(key) && self.publishers[key].attempt(slot).is_none() {
+        let attempt = self.publishers[key].attempt(slot);
+        if self.resends_to_holders(key) && !attempt.is_some_and(|it| it.action.activates()) {
             self.owe_latest(key, slot);
         }
         Some(key)
@@ -280,19 +283,23 @@ impl Engine {
         gone.retain(|&key| {
             self.publishers[key].holding(slot).is_some_and(|held| held.as_of < begun)
         });
-        let mut unexpected = false;
+        let is_unexpected = |key: &Key| {
+            !self.publishers[*key].attempt(slot).is_some_and(|attempt| attempt.action.releases())
+        };
+        let unexpected: Vec<Key> = gone.iter().copied().filter(is_unexpected).collect();
+        if !unexpected.is_empty() && gone.len() == self.pool[slot].listed.len() {
+            self.mend_after_wipe(slot);
+        }
+        for &key in &unexpected {
+            self.mend_hidden_gap(key, slot);
+            let (publisher, indexer) = (self.publishers.id(key), self.pool[slot].profile.clone());
+            self.events.push_back(Event::HolderLost { publisher, indexer });
+        }
         for &key in &gone {
             self.remove_holding(key, slot);
-            let publisher = &mut self.publishers[key];
-            publisher.orphaned = true;
-            if !publisher.attempt(slot).is_some_and(|attempt| attempt.action.releases()) {
-                unexpected = true;
-                let indexer = self.pool[slot].profile.clone();
-                self.events
-                    .push_back(Event::HolderLost { publisher: self.publishers.id(key), indexer });
-            }
+            self.publishers[key].orphaned = true;
         }
-        if unexpected {
+        if !unexpected.is_empty() {
             self.begin_audit();
         }
         gone

@@ -28,7 +28,7 @@ impl Engine {
             Command::Cordon(_) | Command::Uncordon(_) => return Ok(Progress::Done),
             Command::Move { publisher, .. } => return Ok(self.progress_of_move(publisher)),
             Command::Forget(_) => {
-                let owed = self.marks.rescues.keys().chain(self.marks.resyncs.keys());
+                let owed = self.marks.rescues.keys().chain(self.marks.resyncs.publishers());
                 let owed = owed.filter(|id| self.settings.allow.admits(id));
                 let keys: Vec<Key> = owed.filter_map(|id| self.publishers.find(id)).collect();
                 return Ok(self.progress_of(keys.len(), keys));

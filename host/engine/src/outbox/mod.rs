@@ -13,7 +13,7 @@ const FAILURES_BEFORE_PAUSE: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// A target that has only failed for this long holds up neither new announces nor a shutdown.
-const DEAD_AFTER: Duration = Duration::from_secs(10);
+pub(crate) const DEAD_AFTER: Duration = Duration::from_secs(10);
 /// A holder that refuses may have lost the publisher for just a moment.
 const REFUSALS_BEFORE_GIVING_UP: u8 = 3;
 
@@ -303,3 +303,6 @@ impl Outboxes {
         Some(result)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,165 @@
+//! Finding the parts of a chain that a lost holder took with it, and having them indexed again.
+//!
+//! A gap shows as a `Continued` that names an indexer which is no longer a holder. The cure is a
+//! resync by the end of that line, which is costly, so as a rule an operator orders it with `forget`.
+//! The host orders it where there is no doubt, or where the gap would otherwise pass out of sight.
+
+use std::collections::BTreeSet;
+
+use usher_ipni::PeerId;
+
+use crate::{
+    Engine, Request,
+    calls::Outcome,
+    errands::Errand,
+    pool::{Slot, Standing},
+    publishers::{Holding, Key},
+    recovery::Lost,
+    time::{Tick, Timer},
+};
+
+/// A resync that a holder has accepted, as it also does if it has just frozen.
+pub(crate) struct SentResync {
+    slot: Slot,
+    ended: Tick,
+}
+
+impl Engine {
+    /// The former holders that no longer hold their part, where that has not been ordered again.
+    pub(crate) fn gaps(&self, key: Key) -> impl Iterator<Item = PeerId> {
+        self.publishers[key]
+            .holdings
+            .iter()
+            .filter_map(move |holding| self.gap_before(key, holding))
+    }
+
+    fn gap_before(&self, key: Key, holding: &Holding) -> Option<PeerId> {
+        let (id, publisher) = (self.publishers.id(key), &self.publishers[key]);
+        let &lost = self.missing_predecessor(publisher, holding)?;
+        let mends = |holding: &Holding| {
+            let holder = self.pool[holding.slot].id;
+            self.marks.resyncs.contains(&id, holder) || self.marks.mended.contains(&id, holder)
+        };
+        // A line with no active holder cannot mend itself, so another does it.
+        let mended = match self.end_of_line(publisher, holding).is_active(&self.pool) {
+            true => self.onward_from(publisher, holding).any(mends),
+            false => publisher.holdings.iter().any(mends),
+        };
+        (!mended).then_some(lost)
+    }
+
+    /// The last holders of the lines that go through a lost indexer.
+    pub(crate) fn holders_after(&self, key: Key, lost: Lost) -> BTreeSet<Slot> {
+        let publisher = &self.publishers[key];
+        let may_have_held = lost.slot.is_some_and(|slot| {
+            publisher.holding(slot).is_some() || self.pool[slot].standing() == Standing::Unread
+        });
+        let untraceable = may_have_held && self.was_taken_back(publisher);
+        let follows = |holding: &&Holding| match lost.id {
+            _ if Some(holding.slot) == lost.slot => false,
+            _ if untraceable => true,
+            Some(id) => holding.continued.as_deref() == Some(&id),
+            // An ID that belongs to nobody in the pool is taken to be the nameless indexer's.
+            None => self.gap_before(key, holding).is_some_and(|id| self.pool.find(&id).is_none()),
+        };
+        let followers = publisher.holdings.iter().filter(follows);
+        followers.map(|holding| self.end_of_line(publisher, holding).slot).collect()
+    }
+
+    /// An indexer that has come back empty leaves no doubt and no choice.
+    pub(crate) fn mend_after_wipe(&mut self, slot: Slot) {
+        self.pool[slot].listed.clone().into_iter().for_each(|key| self.mend(key, slot));
+    }
+
+    /// Once this holder is gone, nothing might show that there is a gap.
+    pub(crate) fn mend_hidden_gap(&mut self, key: Key, slot: Slot) {
+        if self.was_taken_back(&self.publishers[key]) {
+            self.mend(key, slot);
+        }
+    }
+
+    /// An indexer is about to hold a publisher again. If it lost its part of the chain, or is the
+    /// only one to name a holder that did, the line would then look whole.
+    pub(crate) fn mend_on_return(&mut self, key: Key, slot: Slot) {
+        let holding = self.publishers[key].holding(slot);
+        if self.gaps(key).any(|lost| Some(lost) == self.pool[slot].id)
+            || holding.is_some_and(|holding| self.gap_before(key, holding).is_some())
+        {
+            self.order_resync(key, slot);
+        }
+    }
+
+    /// Only a resync makes a Go indexer fetch again what was deleted from it.
+    pub(crate) fn resync_where_purged(&mut self, key: Key) {
+        let id = self.publishers.id(key);
+        let mut holders = self.publishers[key].holdings.iter().map(|holding| holding.slot);
+        let is_back =
+            |&slot: &Slot| self.was_purged(&id, slot) && self.is_ordered_off(key, slot).is_none();
+        if let Some(slot) = holders.find(is_back) {
+            self.marks.edit().purged.strike(id, self.pool[slot].id);
+            self.order_resync(key, slot);
+        }
+    }
+
+    fn mend(&mut self, key: Key, slot: Slot) {
+        let holders = self.holders_after(key, Lost { slot: Some(slot), id: self.pool[slot].id });
+        holders.into_iter().for_each(|holder| self.order_resync(key, holder));
+    }
+
+    pub(crate) fn order_resync(&mut self, key: Key, slot: Slot) {
+        self.marks.edit().resyncs.add(self.publishers.id(key), self.pool[slot].id);
+        self.resyncs_sent.swap_remove(&key);
+    }
+
+    /// Asks for a resync that is owed, once the line that needs it has an active holder. It is done
+    /// when that holder is seen to be active still.
+    pub(crate) fn advance_resync(&mut self, key: Key) {
+        let (id, publisher) = (self.publishers.id(key), &self.publishers[key]);
+        let Some(named) = self.marks.resyncs.first(&id) else {
+            return;
+        };
+        self.timers.set(Timer::Review(key), self.now + self.settings.poll_interval);
+        let holding = self.pool.find(&named).and_then(|slot| publisher.holding(slot));
+        if let Some(&SentResync { slot, ended }) = self.resyncs_sent.get(&key) {
+            if publisher.is_active_on(slot, &self.pool) {
+                if self.pool[slot].survey.last_list.tick < ended {
+                    return;
+                }
+                let marks = self.marks.edit();
+                marks.resyncs.strike(id, Some(named));
+                marks.mended.add(id, self.pool[slot].id);
+            }
+            self.resyncs_sent.swap_remove(&key);
+            return self.advance_resync(key);
+        }
+        if publisher.on_errand
+            || !publisher.attempts.is_empty()
+            || self.now < publisher.next_errand
+            || self.pool.unread() > 0
+            || !self.settings.allow.admits(&id)
+        {
+            return;
+        }
+        let last = holding.map(|holding| self.end_of_line(publisher, holding));
+        let settled = publisher.active(&self.pool).count() >= self.replicas_wanted(&id);
+        let holder = last
+            .filter(|holding| holding.is_active(&self.pool))
+            .or_else(|| publisher.active(&self.pool).last().filter(|_| settled));
+        if let Some(slot) =
+            holder.map(|holding| holding.slot).filter(|&slot| self.pool[slot].online)
+        {
+            // Indexers use only the HTTP addresses if there are any.
+            let addrs = publisher.latest.iter().flat_map(|latest| &latest.addrs);
+            let request = Request::Resync(id, addrs.min_by_key(|addr| !addr.is_http()).cloned());
+            self.send_errand(key, slot, Errand::Resync, request);
+        }
+    }
+
+    pub(crate) fn resync_answered(&mut self, key: Key, slot: Slot, outcome: &Outcome) -> bool {
+        if outcome.is_ok() {
+            self.resyncs_sent.insert(key, SentResync { slot, ended: self.ticks.next() });
+            self.reread(slot);
+        }
+        outcome.is_ok()
+    }
+}
