@@ -1,0 +1,342 @@
+//! The six promises, asserted from outside.
+//!
+//! The checker shares no logic with the engine. It sees the indexers as they really are, and, through
+//! a [`Witness`], all that passes in and out of each host. A broken promise is a panic.
+
+mod settled;
+mod witness;
+
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    time::Duration,
+};
+
+use usher_decision::IndexerState;
+use usher_engine::{Admission, Call, Event, PlacementQuestion, Refusal, Request, Settings, Time};
+
+use self::witness::replication;
+pub use self::witness::{Orders, Witness};
+use crate::{
+    indexer::{Indexer, Kind},
+    names::{Ad, Pub, Site, ad_of},
+    world::{Flight, Folder, Machine},
+};
+
+const LONGEST_DEADLINE: Duration = Duration::from_mins(1);
+const MOST_CALLS_TO_A_PEER: usize = 100;
+/// A reading is stale once it has missed its poll by this much.
+const STALE_AFTER: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Promise {
+    ExactReplication = 1,
+    IndexersAreTheTruth,
+    Delivery,
+    Handoff,
+    NothingWaits,
+    SafeOptions,
+}
+
+#[derive(Default)]
+pub struct Checker {
+    /// The publisher that a failure is about, to which the trace is cut down.
+    pub suspect: Cell<Option<Pub>>,
+    moment: u64,
+    hosts_started: usize,
+    /// The pairs of hosts that ran at the same time, older first.
+    overlaps: BTreeSet<(usize, usize)>,
+    /// When each holder last became active, and at which host's request.
+    activations: BTreeMap<(Pub, Site), (u64, Option<usize>)>,
+    ever_listed: BTreeSet<(Pub, Site)>,
+    last_config: Option<Settings>,
+    /// The publishers for which the design does not promise that nothing is indexed twice.
+    may_repeat: BTreeSet<Pub>,
+    /// The publishers that lost a holder, or its content.
+    damaged: BTreeSet<Pub>,
+    /// The publishers that came back to an indexer that once listed them, and who sent them.
+    returned: BTreeSet<(Pub, Sender)>,
+    /// The publishers whose content was deleted from a Go indexer.
+    purged: BTreeSet<Pub>,
+    /// Whether some host has lacked the marks that another made.
+    marks_lost: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Sender {
+    Host,
+    Hand,
+}
+
+/// What a host knew when it made a call.
+pub struct Basis {
+    settings: Rc<Settings>,
+    /// Each member of its pool, and the moment that its last list showed.
+    lists: Vec<(Site, u64)>,
+}
+
+impl Checker {
+    /// Orders all that happens, within a millisecond too.
+    pub fn moment(&mut self) -> u64 {
+        self.moment += 1;
+        self.moment
+    }
+
+    pub fn host_started(&mut self, running: impl Iterator<Item = usize>, folder: Folder) -> usize {
+        self.hosts_started += 1;
+        self.overlaps.extend(running.map(|older| (older, self.hosts_started)));
+        self.marks_lost |=
+            self.hosts_overlapped() || (folder == Folder::Deleted && self.hosts_started > 1);
+        self.hosts_started
+    }
+
+    fn hosts_overlapped(&self) -> bool {
+        !self.overlaps.is_empty()
+    }
+
+    pub fn configured(&mut self, config: &Settings, machines: &[Machine]) {
+        let Some(before) = self.last_config.replace(config.clone()) else { return };
+        for entry in &before.pool {
+            if config.pool.iter().all(|kept| kept.name != entry.name) {
+                self.lost(&machines[Site::of(&entry.name).0].indexer);
+            }
+        }
+        let changed = |&it: &Pub| replication(&before, it) != replication(config, it);
+        self.may_repeat.extend(self.ever_listed.iter().map(|&(it, _)| it).filter(changed));
+    }
+
+    /// Someone other than a host has changed an indexer.
+    pub fn meddled(&mut self, indexer: &mut Indexer, request: &Request) {
+        let (site, moment) = (Site::of_id(&indexer.id), self.moment());
+        for publisher in indexer.activated.drain(..) {
+            self.activations.insert((publisher, site), (moment, None));
+            if !self.ever_listed.insert((publisher, site)) {
+                self.returned.insert((publisher, Sender::Hand));
+            }
+            self.may_repeat.insert(publisher);
+        }
+        if let Request::Unassign(id) = request {
+            self.lost_part_of(Pub::of(id));
+        }
+    }
+
+    /// An indexer's content is gone.
+    pub fn lost(&mut self, indexer: &Indexer) {
+        indexer.chains.keys().for_each(|&publisher| self.lost_part_of(publisher));
+    }
+
+    fn lost_part_of(&mut self, publisher: Pub) {
+        self.may_repeat.insert(publisher);
+        self.damaged.insert(publisher);
+    }
+
+    /// The limits that `docs/reliability.md` owns up to: a gap that the lists no longer show, and
+    /// that no one host saw opening.
+    fn may_hide_gap(&self, publisher: Pub) -> bool {
+        let returned = |sender| self.returned.contains(&(publisher, sender));
+        let unwatched =
+            returned(Sender::Hand) || (returned(Sender::Host) && self.hosts_started > 1);
+        (self.damaged.contains(&publisher) && unwatched)
+            || (self.purged.contains(&publisher) && self.marks_lost)
+    }
+
+    /// An indexer has served a host's call.
+    pub fn served(&mut self, machines: &mut [Machine], flight: &Flight, newest: &Witness) {
+        let (site, indexer) = (flight.site, &mut machines[flight.site.0].indexer);
+        if let Request::Assign(id) | Request::Handoff(id, _) = &flight.call.request
+            && indexer.assignment(Pub::of(id)).is_some()
+        {
+            self.ever_listed.insert((Pub::of(id), site));
+            self.may_repeat.extend((indexer.kind == Kind::Go).then(|| Pub::of(id)));
+        }
+        match &flight.call.request {
+            Request::Resync(id, _) => _ = self.may_repeat.insert(Pub::of(id)),
+            Request::RemoveProvider(id) => _ = self.purged.insert(Pub::of(id)),
+            _ => {}
+        }
+        for publisher in std::mem::take(&mut indexer.activated) {
+            let activation = (self.moment(), Some(flight.host));
+            if self.activations.insert((publisher, site), activation).is_some() {
+                self.returned.insert((publisher, Sender::Host));
+            }
+            self.check_surplus(machines, flight, newest, publisher);
+        }
+    }
+
+    /// A surplus is excused only by holders that the host could not know of: made by hand or by an
+    /// overlapping host, since it last read their lists.
+    fn check_surplus(
+        &mut self,
+        machines: &[Machine],
+        flight: &Flight,
+        newest: &Witness,
+        publisher: Pub,
+    ) {
+        let lists =
+            flight.basis.lists.iter().filter(|(site, _)| newest.pool().any(|it| it == *site));
+        let active = lists.filter(|(site, _)| machines[site.0].indexer.is_active(publisher));
+        let (unknown, known): (Vec<_>, Vec<_>) = active.partition(|&&(site, list_as_of)| {
+            let (since, by) = self.activations[&(publisher, site)];
+            let overlapped =
+                |by: usize| self.overlaps.contains(&(by.min(flight.host), by.max(flight.host)));
+            since > list_as_of && by.is_none_or(overlapped)
+        });
+        let overlapped =
+            |&(one, other): &(usize, usize)| one == flight.host || other == flight.host;
+        if !unknown.is_empty() || self.overlaps.iter().any(overlapped) {
+            self.may_repeat.insert(publisher);
+        }
+        let [then, now] =
+            [&flight.basis.settings, &newest.settings].map(|config| replication(config, publisher));
+        self.may_repeat.extend((then != now).then_some(publisher));
+        if known.len() > then.max(now) {
+            let names: String = known.iter().map(|(site, _)| format!(" {site}")).collect();
+            self.fail(Promise::ExactReplication, Some(publisher), &format!("active on{names}"));
+        }
+    }
+
+    pub fn announced(
+        &self,
+        witness: &mut Witness,
+        publisher: Pub,
+        ad: Ad,
+        admission: Result<Admission, Refusal>,
+    ) {
+        if admission.is_ok() && !witness.settings.allow.admits(&publisher.id()) {
+            self.fail(Promise::ExactReplication, Some(publisher), "let in, though not allowed");
+        }
+        match admission {
+            Ok(Admission::Accepted) => _ = witness.accepted.insert(publisher, ad),
+            Ok(Admission::Repeat) if witness.accepted.get(&publisher) != Some(&ad) => {
+                self.fail(Promise::Delivery, Some(publisher), "a new head was dropped as a repeat");
+            }
+            _ => {}
+        }
+    }
+
+    /// An announce has just been accepted, while `idle` had nothing else to do.
+    pub fn passed_on(&self, witness: &Witness, publisher: Pub, idle: &[Site]) {
+        for site in idle {
+            if witness.sites[site.0].last_sent.get(&publisher) != witness.accepted.get(&publisher) {
+                let problem = format!("its announce waits, though {site} is well and idle");
+                self.fail(Promise::NothingWaits, Some(publisher), &problem);
+            }
+        }
+    }
+
+    /// A host is about to exit, and says that it has delivered all that it can.
+    pub fn drained(&self, witness: &Witness, machines: &[Machine]) {
+        for (&publisher, &ad) in &witness.accepted {
+            for site in witness.targets(publisher) {
+                let indexer = &machines[site.0].indexer;
+                let wants_it =
+                    indexer.kind == Kind::Relay || indexer.assignment(publisher).is_some();
+                if wants_it
+                    && indexer.told(publisher) < ad
+                    && witness.sites[site.0].failing.is_none()
+                    && !self.may_repeat.contains(&publisher)
+                {
+                    let problem = format!("the host exits, and {site} has not had ad {ad}");
+                    self.fail(Promise::Delivery, Some(publisher), &problem);
+                }
+            }
+        }
+    }
+
+    pub fn offered(&self, witness: &Witness, question: &PlacementQuestion) {
+        let (publisher, candidates) = (Pub::of(&question.publisher), &question.request.candidates);
+        let any_open = candidates.iter().any(|it| it.indexer.state == IndexerState::Open);
+        for candidate in candidates {
+            let site = Site::of(&candidate.indexer.profile.name);
+            let needless = any_open && candidate.indexer.state != IndexerState::Open;
+            let objection = witness.objection(publisher, site).or(needless.then_some("cordoned"));
+            if let Some(objection) = objection {
+                let problem = format!("the policy is offered {site}, which is {objection}");
+                self.fail(Promise::SafeOptions, Some(publisher), &problem);
+            }
+        }
+    }
+
+    pub fn reported(&self, event: &Event) {
+        if let Event::Placed { publisher, indexer, .. } = event
+            && !self.ever_listed.contains(&(Pub::of(publisher), Site::of(&indexer.name)))
+        {
+            let problem = format!("reported as placed on {}, which never listed it", indexer.name);
+            self.fail(Promise::Handoff, Some(Pub::of(publisher)), &problem);
+        }
+    }
+
+    /// A host makes a call.
+    pub fn called(&self, now: Time, witness: &mut Witness, call: &Call) -> Basis {
+        let site = Site::of(&call.url);
+        if call.deadline > LONGEST_DEADLINE {
+            self.fail(Promise::NothingWaits, None, &format!("a call to {site} has no deadline"));
+        }
+        if witness.out.len() >= MOST_CALLS_TO_A_PEER
+            && witness.out.values().filter(|it| it.site == site).count() >= MOST_CALLS_TO_A_PEER
+        {
+            self.fail(Promise::NothingWaits, None, &format!("calls to {site} pile up"));
+        }
+        let mut lists = Vec::new();
+        match &call.request {
+            Request::Announce(announce) => {
+                let (publisher, ad) = ad_of(&announce.head);
+                let before = witness.sites[site.0].last_sent.insert(publisher, ad);
+                if before > Some(ad) && witness.accepted.get(&publisher) > Some(&ad) {
+                    let problem = format!("{site} is sent ad {ad} after a newer one");
+                    self.fail(Promise::Delivery, Some(publisher), &problem);
+                }
+            }
+            Request::Assign(id) | Request::Handoff(id, _) => {
+                let blocked = !witness.settings.allow.admits(id);
+                let objection = witness.objection(Pub::of(id), site);
+                if let Some(objection) = objection.or(blocked.then_some("no place for the blocked"))
+                {
+                    let problem = format!("it is sent to {site}, which is {objection}");
+                    self.fail(Promise::SafeOptions, Some(Pub::of(id)), &problem);
+                }
+            }
+            Request::Freeze => self.check_freeze(now, witness, site),
+            _ => {}
+        }
+        if let Request::Assign(_) | Request::Handoff(..) | Request::Unfreeze(_) = call.request {
+            lists.extend(witness.pool().map(|site| (site, witness.sites[site.0].list_as_of)));
+        }
+        Basis { settings: witness.settings.clone(), lists }
+    }
+
+    fn check_freeze(&self, now: Time, witness: &Witness, site: Site) {
+        let fail = |publisher, problem: &str| {
+            self.fail(Promise::SafeOptions, publisher, &format!("{site} is frozen {problem}"))
+        };
+        let (seen, settings) = (&witness.sites[site.0], &witness.settings);
+        let others = || witness.pool().filter(|&other| other != site);
+        if witness.out.values().any(|it| matches!(it.call.request, Request::Freeze)) {
+            fail(None, "while another freeze is under way");
+        }
+        let is_fresh = |at: Time| now - at <= settings.poll_interval + STALE_AFTER;
+        if !seen.answering || !seen.status.as_ref().is_some_and(|&(at, _)| is_fresh(at)) {
+            fail(None, "on a missing or stale reading");
+        }
+        if others().filter(|it| !witness.sites[it.0].is_frozen()).count() < settings.replication {
+            fail(None, "though too few unfrozen indexers are left");
+        }
+        for &publisher in seen.list.keys().filter(|&&publisher| seen.is_active(publisher)) {
+            let is_home = |other: Site| {
+                witness.sites[other.0].is_active(publisher)
+                    || witness.objection(publisher, other).is_none()
+                    || witness.sites[other.0].last_sent.contains_key(&publisher)
+            };
+            if settings.allow.admits(&publisher.id()) && !others().any(is_home) {
+                fail(Some(publisher), "though this publisher has nowhere to go");
+            }
+        }
+    }
+
+    fn fail(&self, promise: Promise, publisher: Option<Pub>, problem: &str) -> ! {
+        self.suspect.set(publisher);
+        let whom = publisher.map(|publisher| format!("{publisher}: ")).unwrap_or_default();
+        panic!("promise {} ({promise:?}) is broken: {whom}{problem}", promise as u8)
+    }
+}

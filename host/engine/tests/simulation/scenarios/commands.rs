@@ -1,0 +1,166 @@
+//! Move, cordon, drain, freeze and unfreeze.
+
+use std::time::Duration;
+
+use usher_engine::Progress;
+
+use super::*;
+use crate::{
+    indexer::Kind::*,
+    names::{A, B, C, Q},
+    world::{Health, Mishap},
+};
+
+#[test]
+fn a_plan_changes_nothing_and_only_a_costly_one_asks_first() {
+    let mut world = pool_with_p_on_a(&[Usher, Go, Usher]);
+    world.advertise(Q);
+    world.calls();
+    let now = world.now;
+    let mut plan = |command| world.host().engine.plan_command(now, &command).unwrap();
+    assert_eq!(plan(move_to(P, C)).costs, [""; 0]);
+    assert_eq!(plan(Command::Drain(A.name())).costs, [""; 0]);
+    assert_eq!(
+        plan(Command::Freeze(A.name())).effects,
+        ["a freezes, and hands off its 1 publisher."]
+    );
+    assert!(plan(move_to(Q, C)).costs[0].contains("fetched and indexed again"));
+    assert!(plan(Command::Drain(B.name())).costs[0].contains("cannot unfreeze it again"));
+    assert!(plan(Command::Forget(A.name())).costs[0].contains("still answers"));
+    world.settle();
+    assert_eq!(world.calls(), [""; 0]);
+}
+
+#[test]
+fn a_move_off_an_usher_indexer_copies_nothing_and_can_be_undone() {
+    let mut world = pool_with_p_on_a(&[Usher, Usher]);
+    world.calls();
+    world.order(move_to(P, B));
+    assert_eq!(world.calls(), ["a: FreezePublisher p0", "b: Handoff p0 from a"]);
+    world.advertise(P);
+    world.order(move_to(P, A));
+    world.advertise(P);
+    assert_eq!([world.ads(A, P), world.ads(B, P)], [vec![1, 3], vec![2]]);
+}
+
+#[test]
+fn a_move_off_a_go_indexer_deletes_the_old_copy_only_once_the_new_one_is_whole() {
+    let mut world = pool_with_p_on_a(&[Go, Go]);
+    world.script("Announce", Mishap::RequestLost);
+    world.command(&move_to(P, B)).unwrap();
+    world.run(5);
+    assert_eq!([world.ads(A, P), world.ads(B, P)], [vec![1], vec![]]);
+    let obstacle = Some("its new holder has yet to catch up".into());
+    assert_eq!(
+        world.engine().progress(&move_to(P, B)),
+        Ok(Progress::Working { remaining: 1, obstacle })
+    );
+    world.settle();
+    assert_eq!([world.ads(A, P), world.ads(B, P)], [vec![], vec![1]]);
+}
+
+#[test]
+fn a_go_indexer_gets_back_a_publisher_that_left_it_only_as_a_last_resort_and_resyncs() {
+    let mut world = pool_with_p_on_a(&[Go, Go]);
+    world.order(move_to(P, B));
+    assert!(world.refusal(move_to(P, A)).contains("would skip what it once had"));
+    world.set_health(B, Health::Destroyed);
+    world.order(Command::Forget(B.name()));
+    assert_eq!(world.ads(A, P), [1]);
+}
+
+#[test]
+fn a_go_source_that_restarts_half_way_and_assigns_itself_is_released_again() {
+    let mut world = pool_with_p_on_a(&[Go, Go]);
+    world.script("Announce", Mishap::RequestLost);
+    world.command(&move_to(P, B)).unwrap();
+    world.run(1);
+    world.set_health(A, Health::Down);
+    world.run(6);
+    world.set_health(A, Health::Up);
+    assert_eq!(world.active(P), [A, B]);
+    world.settle();
+    assert_eq!((world.active(P), world.ads(A, P)), (vec![B], vec![]));
+}
+
+#[test]
+fn a_command_finishes_whenever_the_host_is_killed() {
+    let commands = [move_to(P, B), Command::Drain(A.name()), Command::Freeze(A.name())];
+    for (kind, command) in
+        [Go, Usher].into_iter().flat_map(|kind| commands.iter().map(move |it| (kind, it)))
+    {
+        for milliseconds in (0..300).step_by(10) {
+            let mut world = pool_with_p_on_a(&[kind, kind]);
+            world.command(command).unwrap();
+            world.run_for(Duration::from_millis(milliseconds));
+            world.restart_host(Folder::Kept);
+            world.settle();
+            assert_eq!(
+                (world.active(P), world.engine().progress(command)),
+                (vec![B], Ok(Progress::Done))
+            );
+            assert_eq!([world.ads(A, P), world.ads(B, P)].concat(), [1], "{kind:?} {command:?}");
+        }
+    }
+}
+
+#[test]
+fn a_move_waits_rather_than_leave_for_a_target_that_has_gone_down() {
+    let mut world = pool_with_p_on_a(&[Usher, Usher, Usher]);
+    world.command(&move_to(P, B)).unwrap();
+    world.set_health(B, Health::Down);
+    world.restart_host(Folder::Kept);
+    world.run(60);
+    assert_eq!(world.active(P), [A]);
+    world.set_health(B, Health::Up);
+    world.settle();
+    assert_eq!(world.active(P), [B]);
+}
+
+#[test]
+fn a_cordon_outlasts_the_host_and_a_drain_stands_until_it_is_lifted() {
+    let mut world = pool_with_p_on_a(&[Usher, Usher]);
+    world.order(Command::Cordon(A.name()));
+    world.restart_host(Folder::Kept);
+    (1..3).for_each(|number| world.advertise(Pub(number)));
+    assert_eq!([0, 1, 2].map(|number| world.active(Pub(number))), [[A], [B], [B]]);
+    world.order(Command::Drain(A.name()));
+    assert_eq!((world.active(P), world[A].frozen), (vec![B], false));
+    world.order(Command::Uncordon(A.name()));
+    world.advertise(Pub(3));
+    assert_eq!(world.active(Pub(3)), [A]);
+}
+
+#[test]
+fn an_unfreeze_resumes_only_the_publishers_that_were_not_handed_off() {
+    let mut world = pool_with(&[Usher, Usher], |world| world.preset(Q, A));
+    world.advertise(P);
+    world.advertise(Q);
+    world.fill_up(A);
+    world.settle();
+    world.calls();
+    world.order(Command::Unfreeze(A.name()));
+    assert_eq!(world.calls(), ["a: Unfreeze p1"]);
+    assert_eq!([world.active(P), world.active(Q)], [[B], [A]]);
+}
+
+#[test]
+fn a_refusal_says_why() {
+    let mut world = pool_with_p_on_a(&[Usher, Go, Usher]);
+    world[C].usage = 96.0;
+    [B, C].into_iter().for_each(|site| world.fill_up(site));
+    world.settle();
+    let anywhere = Command::Move { publisher: P.id(), from: None, to: None };
+    for (command, why) in [
+        (Command::Cordon("zeus".into()), "no indexer is called zeus"),
+        (move_to(Q, A), "nothing to move"),
+        (move_to(P, B), "b cannot take it: frozen"),
+        (anywhere, "no other indexer can take it"),
+        (Command::Freeze(A.name()), "fewer than 1 unfrozen indexers would be left"),
+        (Command::Unfreeze(B.name()), "b is a Go indexer"),
+        (Command::Unfreeze(C.name()), "c is 96.0% full and would freeze itself again"),
+    ] {
+        let refusal = world.refusal(command);
+        assert!(refusal.contains(why), "{refusal}");
+    }
+}

@@ -1,0 +1,68 @@
+//! What a 204 means.
+
+use std::sync::Arc;
+
+use usher_engine::{Admission, Refusal};
+
+use super::*;
+use crate::{
+    indexer::Kind::*,
+    names::{A, B, C, address},
+    world::{Health, Mishap},
+};
+
+#[test]
+fn a_target_that_comes_back_gets_only_the_latest_head() {
+    let mut world = pool_with(&[Relay], |world| world.set_health(A, Health::Down));
+    (0..50).for_each(|_| world.advertise(P));
+    assert_eq!(world.concerns(), ["1 announce owed to http://forward.a: connection refused"]);
+    world.set_health(A, Health::Up);
+    world.settle();
+    assert_eq!((world[A].told(P), world.served.len()), (50, 1));
+}
+
+#[test]
+fn a_hung_peer_delays_no_other() {
+    let mut world = pool(&[Go, Relay, Relay]);
+    [A, B].into_iter().for_each(|site| world.set_health(site, Health::Hung));
+    (0..500).for_each(|number| _ = world.publish(Pub(number)));
+    world.run(1);
+    assert_eq!(world[C].chains.len(), 500);
+}
+
+#[test]
+fn a_repeat_is_dropped_only_if_its_addresses_match_too_and_not_for_long() {
+    let mut world = pool_with_p_on_a(&[Go]);
+    assert_eq!(world.announce(P, 0), Ok(Admission::Repeat));
+    world.run(61);
+    assert_eq!(world.announce(P, 0), Ok(Admission::Accepted));
+
+    let (now, mut moved) = (world.now, P.announce(1));
+    moved.addrs = vec![address(80)];
+    assert_eq!(world.host().engine.handle_announce(now, Arc::new(moved)), Ok(Admission::Accepted));
+}
+
+#[test]
+fn without_resend_a_holder_gets_only_the_announce_that_follows_its_assignment() {
+    let mut world = pool_with(&[Go, Relay], |world| world.config.resend_http = false);
+    (0..3).for_each(|_| world.advertise(P));
+    assert_eq!([world[A].told(P), world[B].told(P)], [1, 3]);
+}
+
+#[test]
+fn a_shutdown_places_and_delivers_what_was_accepted_and_refuses_the_rest() {
+    let mut world = pool(&[Go, Relay]);
+    world.script("Assign", Mishap::ReplyLost);
+    world.publish(P).unwrap();
+    world.host().engine.handle_shutdown();
+    assert_eq!(world.publish(P), Err(Refusal::ShuttingDown));
+    assert!(world.stop_oldest_host());
+    assert_eq!([world[A].told(P), world[B].told(P)], [1, 1]);
+}
+
+#[test]
+fn a_shutdown_does_not_wait_for_a_dead_target() {
+    let mut world = pool_with(&[Relay], |world| world.set_health(A, Health::Down));
+    world.advertise(P);
+    assert!(world.stop_oldest_host());
+}

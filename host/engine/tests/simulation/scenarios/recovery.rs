@@ -1,0 +1,109 @@
+//! Indexers that are lost, and what they held.
+
+use super::*;
+use crate::{
+    indexer::Kind::*,
+    names::{A, B, C},
+    world::Health,
+};
+
+/// `A` has the first advertisement, and `B`, which is active, the second.
+fn handed_off(kind: Kind) -> World {
+    let mut world = pool_with_p_on_a(&[kind; 3]);
+    world.order(Command::Drain(A.name()));
+    world.advertise(P);
+    world.calls();
+    world
+}
+
+#[test]
+fn forgetting_the_active_holder_hands_off_again_from_its_predecessor() {
+    let mut world = handed_off(Go);
+    world.set_health(B, Health::Destroyed);
+    world.order(Command::Forget(B.name()));
+    assert_eq!((world.calls(), world.ads(C, P)), (vec!["c: Handoff p0 from a".into()], vec![2]));
+}
+
+#[test]
+fn forgetting_a_former_holder_resyncs_the_active_one_even_if_it_never_told_its_id() {
+    for restart in [false, true] {
+        let mut world = handed_off(Go);
+        world.set_health(A, Health::Destroyed);
+        if restart {
+            world.restart_host(Folder::Deleted);
+            world.run(1);
+        }
+        world.order(Command::Forget(A.name()));
+        assert_eq!((world.calls(), world.ads(B, P)), (vec!["b: Resync p0".into()], vec![1, 2]));
+        assert_eq!(world.concerns(), ["a is forgotten"]);
+    }
+}
+
+#[test]
+fn a_quiet_publisher_is_indexed_again_though_the_host_restarts_half_way() {
+    let mut world = pool_with_p_on_a(&[Usher, Usher]);
+    world.restart_host(Folder::Deleted);
+    world.run(1);
+    world.set_health(A, Health::Destroyed);
+    world.command(&Command::Forget(A.name())).unwrap();
+    world.restart_host(Folder::Kept);
+    world.settle();
+    assert_eq!(world.ads(B, P), [1]);
+}
+
+#[test]
+fn an_indexer_that_comes_back_empty_has_its_parts_indexed_again_unasked() {
+    for (wiped, heir, ads) in [(A, B, vec![1, 2]), (B, B, vec![2])] {
+        let mut world = handed_off(Usher);
+        world.wipe(wiped);
+        world.settle();
+        assert_eq!((world.ads(heir, P), world.concerns()), (ads, vec![]));
+    }
+}
+
+#[test]
+fn dropping_a_former_holder_is_reported_until_it_is_forgotten() {
+    let mut world = handed_off(Usher);
+    world.config.pool.remove(0);
+    world.reload().unwrap();
+    world.run(60);
+    let lost = world[A].id.to_string();
+    assert_eq!(
+        world.concerns(),
+        [format!("{lost} no longer holds its part of the content of 1 publisher")]
+    );
+    world.order(Command::Forget(lost));
+    assert_eq!((world.ads(B, P), world.concerns()), (vec![1, 2], vec![]));
+}
+
+#[test]
+fn a_gap_that_no_holder_would_name_is_mended_at_once() {
+    let mut world = handed_off(Usher);
+    world.order(move_to(P, C));
+    world.order(move_to(P, B));
+    world.replace(A, Usher);
+    world.settle();
+    assert_eq!(world.ads(B, P), [1, 2]);
+}
+
+#[test]
+fn a_resync_that_reaches_a_go_holder_just_after_it_froze_is_asked_of_its_successor() {
+    let mut world = handed_off(Go);
+    world.set_health(A, Health::Destroyed);
+    world.fill_up(B);
+    world.order(Command::Forget(A.name()));
+    assert_eq!(world.ads(C, P), [1, 2]);
+}
+
+#[test]
+fn a_forgotten_indexer_that_returns_is_ignored_until_it_is_taken_back() {
+    let mut world = pool_with_p_on_a(&[Usher, Usher]);
+    world.set_health(A, Health::Down);
+    world.order(Command::Forget(A.name()));
+    world.set_health(A, Health::Up);
+    world.settle();
+    assert_eq!(world.concerns(), ["a is forgotten"]);
+    world.command(&Command::Uncordon(A.name())).unwrap();
+    world.run(1);
+    assert!(world.concerns()[0].contains("more active holders"));
+}
