@@ -64,7 +64,7 @@ test("policies show their version, load error and shadow", async (t) => {
   await host.usher("policy", "shadow", "builtin:least-assigned");
   await host.announce("newcomer");
   await sees(placement, "0 agreed, 1 differed");
-  await sees(rows(placement), /alpha\s*beta/);
+  await sees(rows(placement), "place on alphaplace on beta");
   await link(page, "Overview 1").click();
   await sees(region(page, "Policies"), "cannot load", "shadow: 1 disagreement");
 });
