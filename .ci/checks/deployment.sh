@@ -35,7 +35,7 @@ query '.binaryData["mine.wasm"] // empty' | base64 -d >"$work/mounted/mine.wasm"
 "$USHER" init --config "$work/new.json" >/dev/null
 jq -r .Identity.PrivKey "$work/new.json" | base64 -d >"$work/identity.key"
 replicas=$(query 'select(.kind == "StatefulSet").spec.replicas')
-STORETHEINDEX_PRIV_KEY_PATH=$work/identity.key \
+USHER_ADMIN_TOKEN=secret STORETHEINDEX_PRIV_KEY_PATH=$work/identity.key \
     "$USHER" daemon --check --config "$work/mounted/config.json" | grep "good: $replicas indexers"
 # Arguments are parsed up to --help.
 query '.spec.template.spec.containers[]?.args | join(" ") + " --help"' |
@@ -47,3 +47,22 @@ promtool test rules alerts.test.yml
 for alert in $(yq -r '.groups[].rules[].alert' alerts.yml); do
     grep -q "alertname=\"$alert\"" alerts.test.yml || { echo "$alert has no test" && exit 1; }
 done
+
+# Each metric in the rules must turn up in a running pool.
+TMPDIR=$work "$USHER" demo >"$work/demo.txt" &
+scrape() {
+    {
+        grep -o 'http://[0-9.:]*' "$work/demo.txt" | head -n 1
+        jq -r '.Assignment.IndexerPool[0].AdminURL' "$work"/*/host/config
+        sed -n 's|.*serving metrics addr=|http://|p' "$work"/*/gateway-1.log
+    } | xargs -I URL curl --silent URL/metrics
+}
+for _ in $(seq 60); do
+    sleep 2
+    grep -q dashboard "$work/demo.txt" || continue
+    missing=$(comm -23 <(grep -o 'usher_[a-z_]*' alerts.yml | sort -u) \
+        <(scrape | grep -o '^usher_[a-z_]*' | sort -u))
+    [ -n "$missing" ] || exit 0
+done
+echo "No such metric: ${missing:-the demo did not start}"
+exit 1

@@ -28,6 +28,7 @@ test("a freeze shows as it happens, with its handoffs and their reasons", async 
   alpha.frozen = true;
   await sees(first, /alpha.*frozen.*88/);
   await sees(region(page, "Recent handoffs"), "alpha → beta 3 publishers");
+  await sees(page.locator(".tiles"), "Open indexers1 of 2", "Disk59.0%23.6 TiB of 40.0 TiB");
   await link(region(page, "Recent handoffs"), "All").click();
   await page.getByTitle(peerId(2)).click();
   const holders = rows(region(page, "Holders"));
@@ -97,7 +98,7 @@ test("updates leave focus, typing, selection and scrolling alone", async (t) => 
   await chosen.waitFor();
   assert.equal(await page.evaluate(() => scrollY), before[0]);
 
-  await link(page, "Overview").click();
+  await link(page, /^Overview/).click();
   await link(region(page, "Indexers"), "Disk").click();
   await page.locator("th[aria-sort]").waitFor();
   await link(region(page, "Indexers"), "beta").focus();

@@ -42,7 +42,7 @@ test("a large pool stays a small page, in which anything can be found", async (t
   await sees(rows(page), "indexer-543");
 
   indexers.slice(0, 200).forEach((indexer) => indexer.close());
-  await link(page, "Overview").click();
+  await link(page, /^Overview/).click();
   await sees(region(page, "Needs attention"), "Show all 200");
   await sees(rows(page).first(), "offline");
   await isSmall();

@@ -32,7 +32,7 @@ spec:
             - { name: announce, containerPort: 3001 }
             - { name: p2p, containerPort: 3003 }
             - { name: admin, containerPort: 3010 }
-            - { name: metrics, containerPort: 8081 }
+            - { name: metrics, containerPort: 8082 }
           readinessProbe:
             httpGet: { path: /health, port: announce }
             periodSeconds: 2

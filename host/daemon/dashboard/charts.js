@@ -23,9 +23,8 @@ export const gauge = (tone, share, /** @type {number | null | undefined} */ limi
 /** How disk usage has changed. @param {Tone} tone @param {Api["Sample"][]} samples */
 export function sparkline(tone, samples) {
   const known = samples.flatMap((it) => it.usage_percent ?? []);
-  const [least, most] = [Math.min(...known), Math.max(...known)];
-  const margin = Math.max(LEAST_SPAN_PERCENT - (most - least), 0) / 2;
-  const [low, high] = [least - margin, most + margin];
+  const low = Math.min(...known);
+  const high = Math.max(...known, low + LEAST_SPAN_PERCENT);
   return h(`svg.sparkline.${tone}`, STRETCHED, curve(samples, "usage_percent", low, high));
 }
 

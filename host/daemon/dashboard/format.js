@@ -19,7 +19,7 @@ const orDash = (format) => (/** @type {number | null | undefined} */ figure) =>
 
 export const number = orDash(whole.format);
 export const compact = orDash(short.format);
-export const percent = orDash((it) => `${it.toFixed(1)}%`);
+export const percent = orDash((it) => (it > 0 && it < 0.05 ? "<0.1%" : `${it.toFixed(1)}%`));
 export const rate = orDash((it) => `${compact(Math.round(it * 100) / 100)}/s`);
 export const moment = orDash(moments.format);
 

@@ -89,7 +89,7 @@ export async function indexerPage(host) {
       [
         "Full in",
         duration(indexer.full_in_ms),
-        indexer.growth_percent_per_day != null && growth(indexer.growth_percent_per_day),
+        growthRate(indexer) != null && growth(growthRate(indexer)),
       ],
       [
         "Publishers",
@@ -137,6 +137,10 @@ export async function indexerPage(host) {
 /** The last reading of an offline indexer says nothing of now. @param {Indexer} it */
 export const ingestRate = (it) => (it.state === "offline" ? null : it.ingest_rate);
 
+/** Nor does growth from before a freeze. @param {Indexer} it */
+const growthRate = (it) =>
+  ["offline", "frozen"].includes(it.state) ? null : it.growth_percent_per_day;
+
 /** @param {Map<string, Api["Sample"][]>} trends @returns {Column<Indexer>[]} */
 const columnsWith = (trends) => [
   {
@@ -155,9 +159,9 @@ const columnsWith = (trends) => [
       h(
         "div.trend",
         sparkline(tone(it), trends.get(it.name) ?? []),
-        detail(growth(it.growth_percent_per_day)),
+        detail(growth(growthRate(it))),
       ),
-    order: (it) => -(it.growth_percent_per_day ?? -Infinity),
+    order: (it) => -(growthRate(it) ?? -Infinity),
   },
   {
     title: "Full in",

@@ -63,6 +63,8 @@ function totals({ totals, indexers, replication }) {
     { href: to("publishers", { state: "waiting" }) },
     `${number(totals.waiting)} waiting`,
   );
+  const rates = members.filter((it) => it.active_publishers).map(ingestRate);
+  const unmeasured = rates.filter((it) => it == null).length;
   const underWay = totals.queued + totals.in_progress;
   return tiles([
     [
@@ -82,7 +84,11 @@ function totals({ totals, indexers, replication }) {
         ? `${bytes(used)} of ${bytes(capacity)}${unsized ? `; ${number(unsized)} of unknown size` : ""}`
         : "no capacity is known",
     ],
-    ["Ingest", rate(sum(members.map(ingestRate))), "multihashes"],
+    [
+      "Ingest",
+      rate(rates.length ? sum(rates) : 0),
+      unmeasured ? `${count(unmeasured, "indexer")} not measured` : "multihashes",
+    ],
     ["Announces", number(totals.announces_accepted), `${number(totals.announces_owed)} to deliver`],
   ]);
 }
