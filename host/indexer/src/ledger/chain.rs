@@ -2,16 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use usher_ipni::admin::Assignment;
-use usher_ipni::{Addr, Cid, PeerId};
+use usher_ipni::{Addr, Cid, PeerId, Rate};
 
 use super::{Node, Time, Walk};
-
-/// A rate over a shorter time would be noise.
-const MIN_RATE_SECONDS: u64 = 60;
-/// Many publishers advertise in bursts, so a shorter silence does not show a rate of zero.
-const MIN_SILENT_SECONDS: u64 = 24 * 3600;
-/// Once a rate spans this long, its older half fades out.
-const MAX_RATE_SECONDS: u64 = 14 * 24 * 3600;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Chain {
@@ -121,16 +114,6 @@ pub(crate) struct Visit {
     pub(super) epoch: u64,
 }
 
-/// Multihashes over time, counted only while the chain is followed live.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub(super) struct Rate {
-    multihashes: u64,
-    earlier_seconds: u64,
-    /// When the chain last caught up, unless it has been frozen since.
-    since: Option<Time>,
-}
-
 impl Chain {
     pub(super) fn new(publisher: PeerId, number: u64) -> Self {
         Self {
@@ -182,9 +165,7 @@ impl Chain {
 
     /// Multihashes a second.
     pub(crate) fn rate(&self, node: &Node, now: Time) -> Option<f64> {
-        let seconds = self.rate.seconds(self.frozen_since(node).unwrap_or(now));
-        let enough = if self.rate.multihashes > 0 { MIN_RATE_SECONDS } else { MIN_SILENT_SECONDS };
-        (seconds >= enough).then(|| self.rate.multihashes as f64 / seconds as f64)
+        self.rate.per_second(self.frozen_since(node).unwrap_or(now))
     }
 
     /// Abandons the work in hand, which was planned for another resume point or mode, and walks
@@ -217,27 +198,3 @@ impl Queue {
     }
 }
 
-impl Rate {
-    pub(super) fn start(&mut self, now: Time) {
-        self.since.get_or_insert(now);
-    }
-
-    pub(super) fn stop(&mut self, now: Time) {
-        (self.earlier_seconds, self.since) = (self.seconds(now), None);
-    }
-
-    pub(super) fn count(&mut self, multihashes: u64, now: Time) {
-        if self.since.is_none() {
-            return;
-        }
-        self.multihashes += multihashes;
-        if self.seconds(now) > MAX_RATE_SECONDS {
-            let (multihashes, earlier_seconds) = (self.multihashes / 2, self.seconds(now) / 2);
-            *self = Self { multihashes, earlier_seconds, since: Some(now) };
-        }
-    }
-
-    fn seconds(&self, now: Time) -> u64 {
-        self.earlier_seconds + self.since.map_or(0, |since| now.saturating_sub(since))
-    }
-}

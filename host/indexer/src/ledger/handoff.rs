@@ -4,9 +4,9 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use usher_ipni::admin::HandoffRequest;
 use usher_ipni::find::{ContextualProviders, ExtendedInfo, ProviderInfo};
-use usher_ipni::{Addr, Cid, PeerId};
+use usher_ipni::{Addr, Cid, PeerId, Rate};
 
-use super::chain::{Point, Rate, Tenure};
+use super::chain::{Point, Tenure};
 use super::control::Answer;
 use super::find::describe;
 use super::records::{Contextual, Provider};

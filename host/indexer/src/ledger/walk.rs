@@ -25,6 +25,8 @@ pub(crate) struct Walk {
     pub(crate) tip: Cid,
     /// The publisher's signed head names the tip.
     vouched: bool,
+    /// The queue stays one unbroken line, so a walk adds to it only here. Otherwise it replaces it.
+    joins: Option<Cid>,
     /// `None` is past the start of the chain.
     at: Option<Cid>,
     pub(crate) depth: u32,
@@ -65,7 +67,8 @@ impl Walk {
     ) -> Result<Option<Self>> {
         let settles_doubt = vouched && chain.queue.doubted;
         let receipt = receipt(ledger, chain.number, tip)?;
-        if receipt.outcome.is_some() && !is_queued(chain, &receipt) {
+        let is_waiting = is_queued(chain, &receipt);
+        if receipt.outcome.is_some() && !is_waiting {
             if chain.queue.is_in_use() && !settles_doubt {
                 return Ok(None);
             }
@@ -76,6 +79,7 @@ impl Walk {
             number: chain.queue.next_walk,
             tip,
             vouched,
+            joins: if is_waiting { Some(tip) } else { chain.tip },
             at: Some(tip),
             depth: 0,
             max_depth: chain.depth.map_or(MAX_DEPTH, |depth| depth.min(MAX_DEPTH)),
@@ -106,7 +110,7 @@ impl Walk {
         if let Some(at) = at {
             let receipt = receipt(ledger, chain.number, at)?;
             // What is queued beyond our place came from an old tip, and was not planned as backfill.
-            if is_queued(chain, &receipt) && !self.seen && !self.behind {
+            if self.joins == Some(at) && is_queued(chain, &receipt) && !self.seen && !self.behind {
                 return Ok(Next::End(Ending::Joined));
             }
             self.seen |= receipt.outcome.is_some() || chain.head == Some(at);

@@ -51,7 +51,9 @@ impl Run {
     pub(super) async fn run(mut self, is_polled: bool) -> Result<()> {
         let mut news = News::new(is_polled);
         while let Some(chain) = self.shared.followed_chain(self.publisher)? {
-            if self.follow_news(&chain, &mut news).await? {
+            // A walk that is getting on is finished first, or a stream of old tips could keep it from ending.
+            let takes_news = chain.queue.walks.is_empty() || self.earlier_failures > 0;
+            if takes_news && self.follow_news(&chain, &mut news).await? {
                 continue;
             }
             if self.started.elapsed() > TIME_SLICE && !chain.queue.is_idle() {
