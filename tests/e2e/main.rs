@@ -4,6 +4,7 @@ mod authoring;
 mod completions;
 mod gateway;
 mod host;
+mod indexer;
 mod simulate;
 
 /// The binary under test.

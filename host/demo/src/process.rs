@@ -81,6 +81,27 @@ impl Process {
         self.child.as_ref().map(Child::id)
     }
 
+    /// A number from a file of its folder in `/proc`, such as `VmHWM` in `status`. Linux only.
+    pub fn figure(&self, file: &str, name: &str) -> anyhow::Result<u64> {
+        let text = self.read_proc(file)?;
+        let rest = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        let figure = rest.and_then(|rest| rest.split_whitespace().next());
+        Ok(figure.with_context(|| format!("no {name} in {file}"))?.parse()?)
+    }
+
+    /// The user and system time that it has used. Linux only.
+    pub fn cpu_time(&self) -> anyhow::Result<std::time::Duration> {
+        let stat = self.read_proc("stat")?;
+        let ticks = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
+        Ok(std::time::Duration::from_millis(
+            10 * ticks.map(str::parse::<u64>).sum::<Result<u64, _>>()?,
+        ))
+    }
+
+    fn read_proc(&self, file: &str) -> anyhow::Result<String> {
+        Ok(fs::read_to_string(format!("/proc/{}/{file}", self.id().context("it is not running")?))?)
+    }
+
     /// Whether it has neither exited nor been killed.
     pub fn is_running(&mut self) -> bool {
         self.child.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None)))

@@ -197,4 +197,3 @@ impl Queue {
         self.len == 0 && self.walks.is_empty() && !self.doubted
     }
 }
-

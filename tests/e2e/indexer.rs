@@ -1,0 +1,171 @@
+//! What only a real indexer process shows: kills, failing writes, TLS roots and its flags.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::{ServerConfig, crypto, pki_types::PrivateKeyDer};
+use usher_demo::{
+    Content, Fault, Indexer, Lab, Process, Publisher, call, eventually, get_json, lookup,
+};
+use usher_ipni::Announce;
+use usher_ipni::find::AdStatus;
+
+use crate::USHER;
+
+async fn is_indexed(indexer: &Indexer, content: &Content) -> Result<bool> {
+    let url = format!("{}/sync/status/ad/{}", indexer.find.url(), content.ad);
+    Ok(get_json::<AdStatus>(&url).await?.indexed)
+}
+
+async fn is_found(indexer: &Indexer, content: &Content) -> Result<bool> {
+    Ok(lookup(&indexer.find.url(), content.multihashes.last().unwrap()).await?.len() == 1)
+}
+
+async fn await_indexed(indexer: &Indexer, content: &Content) -> Result<()> {
+    let check = async || is_indexed(indexer, content).await?.then_some(()).context("not indexed");
+    eventually(&content.context, check).await
+}
+
+/// Starts the indexer again, after running `setup` in its shell.
+async fn restart_after(setup: &str, lab: &Lab, indexer: &mut Indexer) -> Result<()> {
+    indexer.process.kill();
+    let mut args = vec!["-c".into(), format!("{setup}; exec \"$0\" \"$@\""), USHER.into()];
+    args.extend(indexer.process.args.clone());
+    let (health, log) = (indexer.find.url() + "/health", lab.path().join("shell.log"));
+    indexer.process = Process::start(Path::new("sh"), args, health, log).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn kills_at_any_moment_lose_nothing_and_need_no_new_announce() -> Result<()> {
+    let (lab, p) = (Lab::new(USHER)?, Publisher::start("p").await?);
+    // A small capacity brings checkpoints and merges close together.
+    let mut indexer = lab.indexer("a", &["--capacity=16MiB"]).await?;
+    let ads: Vec<_> = (0..80).map(|context| p.add(&context.to_string(), 1000)).collect();
+    p.break_all(Fault::Delay(Duration::from_millis(4)));
+    p.announce(&indexer.ingest.url()).await?;
+
+    let (mut rng, mut reported) = (ChaCha8Rng::seed_from_u64(1), 0);
+    for round in 0..12 {
+        tokio::time::sleep(Duration::from_millis(rng.random_range(0..=round * 40))).await;
+        while reported < ads.len() && is_indexed(&indexer, &ads[reported]).await? {
+            reported += 1;
+        }
+        indexer.process.restart().await?;
+        for content in &ads[..reported] {
+            assert!(is_found(&indexer, content).await?, "round {round} lost {}", content.context);
+        }
+    }
+    await_indexed(&indexer, &ads[79]).await?;
+    for content in &ads {
+        assert!(is_found(&indexer, content).await?);
+    }
+    assert_eq!(indexer.status().await?.usher.unwrap().multihashes, 80_000);
+    Ok(())
+}
+
+/// A limit on file size stands in for a full disk.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_failing_disk_is_reported_while_lookups_go_on_and_ingest_recovers() -> Result<()> {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+    let (lab, p) = (Lab::new(USHER)?, Publisher::start("p").await?);
+    let mut indexer = lab.indexer("a", &["--capacity=1GiB"]).await?;
+    restart_after("trap '' XFSZ", &lab, &mut indexer).await?;
+    let before = p.add("before", 3);
+    p.announce(&indexer.ingest.url()).await?;
+    await_indexed(&indexer, &before).await?;
+
+    let pid = Pid::from_raw(indexer.process.id().unwrap().try_into()?);
+    let limit = |current| prlimit(pid, Resource::Fsize, Rlimit { current, maximum: None });
+    limit(Some(64 << 10))?;
+    let large = p.add("large", 10_000);
+    p.announce(&indexer.ingest.url()).await?;
+    let error = async || indexer.status().await?.usher.unwrap().error.context("no error");
+    assert!(eventually("an error", error).await?.contains("storage failed"));
+    assert!(is_found(&indexer, &before).await? && !is_indexed(&indexer, &large).await?);
+
+    limit(None)?;
+    await_indexed(&indexer, &large).await?;
+    indexer.process.restart().await?;
+    assert!(is_found(&indexer, &before).await? && is_found(&indexer, &large).await?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_chain_is_fetched_over_https_only_with_a_trusted_certificate() -> Result<()> {
+    let (lab, p) = (Lab::new(USHER)?, Publisher::start("p").await?);
+    let [own, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".into()]));
+    let (own, other) = (own?, other?);
+    let key = PrivateKeyDer::Pkcs8(own.key_pair.serialize_der().into());
+    let config = ServerConfig::builder_with_provider(crypto::aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(vec![own.cert.der().clone()], key)?;
+    let (tls, listener) =
+        (TlsAcceptor::from(Arc::new(config)), TcpListener::bind("127.0.0.1:0").await?);
+    let addr = format!("/dns4/localhost/tcp/{}/https", listener.local_addr()?.port()).parse()?;
+    let plain = p.addr().socket_addr().unwrap();
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let secure = tls.accept(stream);
+            tokio::spawn(async move {
+                let mut ends = (secure.await?, TcpStream::connect(plain).await?);
+                tokio::io::copy_bidirectional(&mut ends.0, &mut ends.1).await
+            });
+        }
+    });
+
+    let roots = lab.path().join("roots.pem");
+    fs::write(&roots, other.cert.pem())?;
+    let mut indexer = lab.indexer("a", &["--capacity=1GiB"]).await?;
+    restart_after(&format!("export SSL_CERT_FILE='{}'", roots.display()), &lab, &mut indexer)
+        .await?;
+    let content = p.add("deal", 3);
+    let announce = Announce { addrs: vec![addr], ..p.announcement() };
+    call("PUT", &(indexer.ingest.url() + "/announce"), announce.to_http()).await?;
+    eventually("a refusal", async || {
+        ensure!(indexer.process.log().contains("certificate"));
+        Ok(())
+    })
+    .await?;
+
+    fs::write(&roots, own.cert.pem())?;
+    indexer.process.restart().await?;
+    await_indexed(&indexer, &content).await
+}
+
+#[tokio::test]
+async fn a_store_of_a_newer_format_is_refused_with_the_remedy() -> Result<()> {
+    let lab = Lab::new(USHER)?;
+    let mut indexer = lab.indexer("a", &[]).await?;
+    assert!(indexer.process.terminate().await?.success());
+    fs::write(lab.path().join("a/FORMAT"), "usher indexer store 2\n")?;
+    let refusal = indexer.process.restart().await.unwrap_err().to_string();
+    assert!(refusal.contains("it has format 2") && refusal.contains("run a newer usher"));
+    Ok(())
+}
+
+#[test]
+fn the_admin_port_is_loopback_by_default_and_bad_limits_are_explained() -> Result<()> {
+    let run = |flag| std::process::Command::new(USHER).args(["indexer", flag]).output();
+    assert!(String::from_utf8(run("-h")?.stdout)?.contains("127.0.0.1:3002"));
+    for (flag, advice) in [
+        ("--capacity=20", "with its unit"),
+        ("--freeze-at-percent=101", "up to 100"),
+        ("--freeze-at-percent=NaN", "up to 100"),
+        ("--allow=nobody", "not a peer ID"),
+    ] {
+        assert!(String::from_utf8(run(flag)?.stderr)?.contains(advice), "{flag}");
+    }
+    Ok(())
+}
