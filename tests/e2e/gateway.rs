@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use anyhow::Context;
 use axum::{
     Router,
     body::{Body, Bytes},
@@ -135,6 +136,14 @@ async fn stream_from(gateway: &Gateway) -> http::Response<Reply> {
     Client::new().open(request.body(Bytes::new()).unwrap(), limits).await.unwrap()
 }
 
+async fn until(what: &str, holds: impl AsyncFn() -> bool) {
+    eventually(what, async || holds().await.then_some(()).context("not yet")).await.unwrap();
+}
+
+async fn status_becomes(gateway: &Gateway, status: u16) {
+    until(&format!("status {status}"), async || look_up(gateway).await.status() == status).await;
+}
+
 fn results_of(response: &http::Response<Bytes>) -> Value {
     let body: Value = serde_json::from_slice(response.body()).unwrap_or_default();
     body["MultihashResults"][0]["ProviderResults"].clone()
@@ -205,11 +214,7 @@ async fn a_hanging_backend_is_left_out_until_it_recovers() {
     let lab = Lab::new(USHER).unwrap();
     let gateway = gateway_over(&lab, &[&stub], &["--timeout=300ms"]).await;
     assert_eq!(look_up(&gateway).await.status(), 504);
-    let status_becomes = async |status: u16| {
-        let check = async || Ok(anyhow::ensure!(look_up(&gateway).await.status() == status));
-        eventually(&format!("status {status}"), check).await.unwrap();
-    };
-    status_becomes(502).await;
+    status_becomes(&gateway, 502).await;
     let metrics = call("GET", &(gateway.metrics.url() + "/metrics"), "").await.unwrap();
     let metrics = str::from_utf8(metrics.body()).unwrap();
     for series in ["up{backend=\"URL\"} 0", "requests_total{backend=\"URL\",outcome=\"skipped\"} 1"]
@@ -217,7 +222,7 @@ async fn a_hanging_backend_is_left_out_until_it_recovers() {
         assert!(metrics.contains(&series.replace("URL", &stub.url)), "{series} in {metrics}");
     }
     stub.on("/multihash/", Says::Status(404));
-    status_becomes(404).await;
+    status_becomes(&gateway, 404).await;
 }
 
 #[tokio::test]
@@ -242,9 +247,8 @@ async fn the_successors_record_and_addresses_win_over_the_frozen_indexers() {
     for pool in [[&frozen, &successor], [&successor, &frozen]] {
         let gateway = gateway_over(&lab, &pool, &[]).await;
         let providers = gateway.find.url() + "/providers";
-        let is_listed =
-            async || Ok(anyhow::ensure!(get_json::<Value>(&providers).await? == json!([expected])));
-        eventually("the merged list", is_listed).await.unwrap();
+        let list = async || get_json::<Value>(&providers).await.ok();
+        until("the merged list", async || list().await == Some(json!([expected]))).await;
         let one: Value = get_json(&format!("{providers}/{}", PeerId::from_seed(1))).await.unwrap();
         assert_eq!(one, expected);
         assert_eq!(results_of(&look_up(&gateway).await), json!([moved]));
@@ -285,12 +289,10 @@ async fn the_pool_follows_the_config_file_but_not_its_mistakes() {
     let hosts_form = json!({ "Assignment": { "IndexerPool": [member] } });
     for (content, status) in [(hosts_form, 404), (json!([a.url, b.url]), 200)] {
         std::fs::write(&file, format!("\u{feff}{content}\r\n")).unwrap();
-        let check = async || Ok(anyhow::ensure!(look_up(&gateway).await.status() == status));
-        eventually("the reload", check).await.unwrap();
+        status_becomes(&gateway, status).await;
     }
     std::fs::write(&file, "{ oops").unwrap();
-    let check = async || Ok(anyhow::ensure!(gateway.process.log().contains("config:1: not JSON")));
-    eventually("the complaint", check).await.unwrap();
+    until("the complaint", async || gateway.process.log().contains("config:1: not JSON")).await;
     assert_eq!(look_up(&gateway).await.status(), 200);
 }
 

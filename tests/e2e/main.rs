@@ -2,6 +2,7 @@
 
 mod authoring;
 mod completions;
+mod demo;
 mod gateway;
 mod host;
 mod indexer;

@@ -1,6 +1,6 @@
 //! One find server, and the ways in which asking it can fail.
 
-use std::{fmt, str::FromStr, sync::Arc, time::Instant};
+use std::{borrow::Cow, fmt, str::FromStr, sync::Arc, time::Instant};
 
 use bytes::Bytes;
 use http::{
@@ -42,7 +42,7 @@ pub(crate) enum Failure {
     #[error("it answered {0}")]
     Status(StatusCode),
     #[error("its answer is invalid: {0}")]
-    Invalid(String),
+    Invalid(Cow<'static, str>),
     #[error("the gateway is holding too many large answers")]
     Busy,
 }
@@ -120,7 +120,7 @@ pub(crate) async fn drain(mut reply: Reply) -> Result<(), Failure> {
 impl Failure {
     pub(crate) fn invalid(why: impl fmt::Display) -> Self {
         // A parser's message can quote megabytes of the answer.
-        Self::Invalid(why.to_string().chars().take(200).collect())
+        Self::Invalid(why.to_string().chars().take(200).collect::<String>().into())
     }
 }
 

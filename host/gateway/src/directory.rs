@@ -42,8 +42,8 @@ pub(crate) struct Directory {
 
 /// The pool's providers at one time.
 pub(crate) struct Snapshot {
-    /// `None` before the first read.
-    taken: Option<Instant>,
+    /// From when a client should wait for the next one. `None` if reading takes too long for that.
+    stale_at: Option<Instant>,
     list: Bytes,
     is_empty: bool,
     tally: Tally,
@@ -61,7 +61,7 @@ type Lists = HashMap<Origin, Arc<Vec<ProviderInfo>>>;
 
 impl Directory {
     pub(crate) fn new() -> Self {
-        let nothing = Snapshot { taken: None, ..Snapshot::merge(&[], Tally::new(1)) };
+        let nothing = Snapshot::merge(&[], Tally::new(1), Some(Instant::now()));
         Self { snapshot: watch::Sender::new(Arc::new(nothing)), wanted: Notify::new() }
     }
 
@@ -72,8 +72,12 @@ impl Directory {
     /// `GET /providers`
     pub(crate) async fn list(&self, options: &Options) -> Response<Bytes> {
         let mut snapshots = self.snapshot.subscribe();
-        if snapshots.borrow_and_update().taken.is_none_or(|taken| taken.elapsed() > FRESH_FOR) {
+        let stale_at = snapshots.borrow_and_update().stale_at;
+        let is_stale = stale_at.map(|at| at <= Instant::now());
+        if is_stale != Some(false) {
             self.wanted.notify_one();
+        }
+        if is_stale == Some(true) {
             _ = timeout(2 * PATIENCE, snapshots.changed()).await;
         }
         let snapshot = self.latest();
@@ -95,7 +99,8 @@ impl Directory {
             let mut reads: FuturesUnordered<_> =
                 backends.iter().map(|backend| read_list(backend, limits)).collect();
             let mut tally = Tally::new(backends.len());
-            let mut interim_at = Instant::now() + PATIENCE;
+            let started = Instant::now();
+            let mut interim_at = started + PATIENCE;
             loop {
                 match timeout_at(interim_at, reads.next()).await {
                     Ok(Some((origin, outcome))) => {
@@ -104,25 +109,31 @@ impl Directory {
                     }
                     Ok(None) => break,
                     Err(_) => {
-                        self.publish(backends, &lists, tally).await;
+                        self.publish(backends, &lists, tally, started).await;
                         interim_at += limits.timeout;
                     }
                 }
             }
-            self.publish(backends, &lists, tally).await;
-            sleep(FRESH_FOR).await;
-            _ = timeout(
-                options.providers_refresh.saturating_sub(FRESH_FOR),
-                self.wanted.notified(),
-            )
-            .await;
+            self.publish(backends, &lists, tally, started).await;
+            // However much clients ask, reading takes a small share of the time.
+            let rest = (4 * started.elapsed()).min(options.providers_refresh).max(FRESH_FOR);
+            sleep(rest).await;
+            _ = timeout(options.providers_refresh.saturating_sub(rest), self.wanted.notified())
+                .await;
         }
     }
 
-    async fn publish(&self, backends: &[Arc<Backend>], lists: &Lists, tally: Tally) {
+    async fn publish(
+        &self,
+        backends: &[Arc<Backend>],
+        lists: &Lists,
+        tally: Tally,
+        started: Instant,
+    ) {
+        let stale_at = (4 * started.elapsed() < FRESH_FOR).then(|| Instant::now() + FRESH_FOR);
         let lists: Vec<_> = backends.iter().filter_map(|b| lists.get(&b.origin).cloned()).collect();
         if let Ok(snapshot) =
-            tokio::task::spawn_blocking(move || Snapshot::merge(&lists, tally)).await
+            tokio::task::spawn_blocking(move || Snapshot::merge(&lists, tally, stale_at)).await
         {
             self.snapshot.send_replace(Arc::new(snapshot));
         }
@@ -144,7 +155,7 @@ async fn read_list(
 }
 
 impl Snapshot {
-    fn merge(lists: &[Arc<Vec<ProviderInfo>>], tally: Tally) -> Self {
+    fn merge(lists: &[Arc<Vec<ProviderInfo>>], tally: Tally, stale_at: Option<Instant>) -> Self {
         let mut by_provider = BTreeMap::<PeerId, Vec<&ProviderInfo>>::new();
         for record in lists.iter().flat_map(|list| list.iter()) {
             by_provider.entry(record.addr_info.id).or_default().push(record);
@@ -162,7 +173,7 @@ impl Snapshot {
             merged.push(best);
         }
         let list = serde_json::to_vec(&merged).expect("all keys are strings").into();
-        Self { taken: Some(Instant::now()), list, is_empty: merged.is_empty(), tally, moved }
+        Self { stale_at, list, is_empty: merged.is_empty(), tally, moved }
     }
 
     /// Replaces addresses that are known to be out of date. Any others may be newer than this

@@ -10,6 +10,9 @@ use usher_ipni::{
 
 use crate::{backend::Failure, directory::Snapshot, tally::Tally};
 
+/// Less than any peer ID takes. A parse error is costly, and rubbish can hold millions.
+const MIN_RESULT_BYTES: usize = 40;
+
 pub(crate) struct Merge {
     pub(crate) tally: Tally,
     /// Results not yet written, each with the position of its backend in the pool.
@@ -56,6 +59,9 @@ impl Merge {
     }
 
     fn read_result(&mut self, backend: usize, json: &[u8]) -> Result<(), Failure> {
+        if json.len() < MIN_RESULT_BYTES {
+            return Err(Failure::Invalid("it has something that is not a result".into()));
+        }
         self.arrived.push((backend, serde_json::from_slice(json).map_err(Failure::invalid)?));
         Ok(())
     }

@@ -20,7 +20,7 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 /// Hands a string to `read` without copying it.
-fn read_str<'de, D, T, E, F>(deserializer: D, read: F) -> Result<T, D::Error>
+pub(crate) fn read_str<'de, D, T, E, F>(deserializer: D, read: F) -> Result<T, D::Error>
 where
     D: Deserializer<'de>,
     E: fmt::Display,

@@ -1,7 +1,6 @@
 //! TCP, QUIC and WebSocket, with a guard on what is dialled.
 
 use std::{
-    error::Error,
     net::IpAddr,
     pin::Pin,
     task::{Context, Poll},
@@ -48,13 +47,11 @@ pub(crate) fn build(options: &Options) -> anyhow::Result<Stack> {
 
 /// A failed dial in one short line.
 pub(crate) fn describe(error: &DialError) -> String {
-    fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
-        error.source().map_or(error, root_cause)
-    }
     match error {
         DialError::NoAddresses => "no address is known for the peer".to_owned(),
         DialError::Transport(errors) if let [(addr, error), ..] = &errors[..] => {
-            format!("{addr}: {}", root_cause(error).to_string().replace('\n', " "))
+            let cause = anyhow::Chain::new(error).last().unwrap_or(error);
+            format!("{addr}: {}", cause.to_string().replace('\n', " "))
         }
         error => error.to_string(),
     }

@@ -14,6 +14,8 @@ pub(super) struct Events {
     last_number: u64,
     /// The digest of the placement policy that was last seen in force.
     policy: String,
+    /// Why the policy file was last refused. The host has no event for that.
+    load_error: Option<String>,
     placed: HashSet<PeerId>,
     handed_off: HashSet<PeerId>,
 }
@@ -43,6 +45,7 @@ struct IndexerStatus {
 struct PolicyStatus {
     kind: String,
     in_force: Option<Version>,
+    load_error: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -81,7 +84,7 @@ impl Events {
         });
         let policy = policy.await?;
         let (placed, handed_off) = Default::default();
-        let mut events = Self { api, last_number: 0, policy, placed, handed_off };
+        let mut events = Self { api, last_number: 0, policy, load_error: None, placed, handed_off };
         events.since_last_time(&[]).await?;
         Ok(events)
     }
@@ -92,6 +95,13 @@ impl Events {
         for event in get_json::<Vec<Event>>(&url).await?.into_iter().rev() {
             self.last_number = event.number;
             scenes.push(self.scene(event, actors).await);
+        }
+        let status = self.status().await?;
+        let load_error = status.policies.into_iter().find_map(|policy| policy.load_error);
+        if load_error != self.load_error {
+            let kept = |error| format!("{error} (the last good policy stays in force)");
+            scenes.extend(load_error.as_ref().map(kept).map(Scene::Problem));
+            self.load_error = load_error;
         }
         Ok(scenes)
     }
@@ -106,8 +116,7 @@ impl Events {
 
     /// Whether another placement policy has come into force since this was last asked.
     pub(super) async fn policy_has_changed(&mut self) -> anyhow::Result<bool> {
-        let status: Status = get_json(&format!("{}/status", self.api)).await?;
-        let present = status.digest_of("placement")?;
+        let present = self.status().await?.digest_of("placement")?;
         Ok(std::mem::replace(&mut self.policy, present) != self.policy)
     }
 
@@ -138,6 +147,10 @@ impl Events {
             ("problem", ..) => Scene::Problem(about + &event.message),
             _ => Scene::News(about + &event.message),
         }
+    }
+
+    async fn status(&self) -> anyhow::Result<Status> {
+        get_json(&format!("{}/status", self.api)).await
     }
 
     async fn last_decision(&self, id: PeerId) -> anyhow::Result<Decision> {

@@ -36,6 +36,9 @@ pub const FREEZE_AT_PERCENT: f64 = 75.0;
 const PUBLISHERS: [(&str, usize); 6] =
     [("archive", 600), ("photos", 150), ("papers", 60), ("music", 20), ("blog", 5), ("notes", 1)];
 
+const HOST: &str = "host";
+const POLICY_FILE: &str = "placement.wasm";
+
 const BRISK_PACE: Duration = Duration::from_millis(500);
 const IDLE_PACE: Duration = Duration::from_secs(2);
 const LONGEST_FILL: Duration = Duration::from_secs(120);
@@ -132,8 +135,10 @@ impl Demo {
         show: impl FnMut(Scene) + 'static,
     ) -> anyhow::Result<Self> {
         let lab = Lab::new(usher)?;
-        let policy_path = lab.path().join("placement.wasm");
-        let path_of = |policy: PolicyFile<'_>| lab.path().join(format!("{}.wasm", policy.name));
+        let beside_config = lab.path().join(HOST);
+        fs::create_dir(&beside_config)?;
+        let policy_path = beside_config.join(POLICY_FILE);
+        let path_of = |policy: PolicyFile<'_>| beside_config.join(format!("{}.wasm", policy.name));
         let other_policy_path = path_of(policies[1]);
         policies.iter().try_for_each(|policy| fs::write(path_of(*policy), policy.module))?;
         fs::write(&policy_path, policies[0].module)?;
@@ -144,9 +149,9 @@ impl Demo {
         let indexers = indexers.await?;
         let marks = json!({ "cordon_at_percent": CORDON_AT_PERCENT, "freeze_at_percent": FREEZE_AT_PERCENT });
         let pool: Vec<_> = indexers.iter().collect();
-        let host = lab.host("host", &pool, |config| {
+        let host = lab.host(HOST, &pool, |config| {
             config["Policies"] = json!({
-                "Placement": { "Module": "../placement.wasm" },
+                "Placement": { "Module": POLICY_FILE },
                 "Freeze": { "Module": "builtin:watermark", "Settings": marks },
             });
         });

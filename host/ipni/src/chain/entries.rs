@@ -17,7 +17,11 @@ use super::{
     Block, ChainError,
     block::{Codec, DagBytes, definite},
 };
-use crate::{Cid, json::BASE64, multihash};
+use crate::{
+    Cid,
+    json::{self, BASE64},
+    multihash,
+};
 
 /// A HAMT node has 256 children at the usual width, and this many at the widest in use.
 const MAX_LINKS: usize = 65_536;
@@ -239,9 +243,8 @@ impl<'de> de::Visitor<'de> for JsonWalk<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        while let Some(key) = map.next_key::<&str>()? {
-            let misplaced = || de::Error::invalid_type(de::Unexpected::Map, &self);
-            let place = self.place.field(key).ok_or_else(misplaced)?;
+        while let Some(field) = map.next_key_seed(JsonKey(self.place))? {
+            let place = field.ok_or_else(|| de::Error::invalid_type(de::Unexpected::Map, &self))?;
             map.next_value_seed(JsonWalk { place, entries: self.entries })?;
         }
         Ok(())
@@ -279,5 +282,16 @@ impl<'de> de::Visitor<'de> for JsonWalk<'_> {
             Place::Link => Ok(()),
             _ => Err(E::invalid_type(de::Unexpected::Other("null"), &self)),
         }
+    }
+}
+
+/// Reads a key in a map at this place, escaped or not, as the place of its value.
+struct JsonKey(Place);
+
+impl<'de> DeserializeSeed<'de> for JsonKey {
+    type Value = Option<Place>;
+
+    fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<Option<Place>, D::Error> {
+        json::read_str(json, |key| Ok::<_, Infallible>(self.0.field(key)))
     }
 }

@@ -172,8 +172,8 @@ fn hostile_blocks_are_malformed() {
 }
 
 #[test]
-fn padding_is_optional_and_invalid_entries_are_counted() {
-    let block = br#"{"Entries":[{"/":{"bytes":"AAIBAg=="}},{"/":{"bytes":"AAU"}},{"/":{"bytes":"AAIDBA"}}]}"#;
+fn padding_and_escapes_are_read_and_invalid_entries_are_counted() {
+    let block = br#"{"Entries":[{"/":{"bytes":"AAIBAg=="}},{"/":{"bytes":"AAU"}},{"\/":{"bytes":"AAIDBA"}}]}"#;
     let entries = EntryBlock::decode(&Cid::of(Cid::DAG_JSON, block), block).unwrap();
     assert_eq!(Vec::from_iter(entries.multihashes()), [[0, 2, 1, 2], [0, 2, 3, 4]]);
     assert_eq!(entries.invalid, 1);
