@@ -18,11 +18,10 @@ test("a large pool stays a small page, in which anything can be found", async (t
   const main = page.locator("main");
   const isSmall = async () => assert.ok((await main.locator("*").count()) < 1500);
 
-  await sees(main, "100,000", "1,000 of 1,000", "1–15 of 1,000");
+  await sees(main, "100,000", "1,000 of 1,000", "1–10 of 1,000");
   await sees(rows(page).first(), "indexer-99");
   await isSmall();
   await page.getByRole("searchbox").fill("RACK=r7x");
-  await rows(page).nth(10).waitFor({ state: "detached" });
   await sees(rows(page).nth(9), "indexer-7usher");
 
   await host.announce("newcomer");
@@ -47,5 +46,5 @@ test("a large pool stays a small page, in which anything can be found", async (t
   await sees(rows(page).first(), "offline");
   await isSmall();
   await link(page, "800 open").click();
-  await sees(main, "1–15 of 800");
+  await sees(main, "1–10 of 800");
 });

@@ -1,4 +1,4 @@
-// What has been happening: handoffs by route, and every event.
+// What has been happening: handoffs by source, and every event.
 
 import * as api from "../api.js";
 import { h } from "../dom.js";
@@ -21,7 +21,8 @@ import {
 /** @typedef {Api["Event"]} Event */
 
 const PAGE_SIZE = 100;
-const CARD_SIZE = 5;
+const CARD_SIZE = 4;
+const NAMED_TARGETS = 3;
 
 /** @type {Map<string, Api["EventKind"][]>} */
 const TOPICS = new Map([
@@ -64,27 +65,34 @@ export async function activityPage(host) {
   ];
 }
 
-/** One line for each route, however many publishers take it. @param {Api["Status"]} host @param {Event[]} events */
+/**
+ * One line for each source, however many publishers leave it.
+ *
+ * @param {Api["Status"]} host
+ * @param {Event[]} events
+ */
 export function handoffsCard(host, events) {
-  /** @type {Map<string, { latest: Event, total: number }>} */
-  const routes = new Map();
-  const handoffs = about("handoffs", events);
-  for (const event of handoffs) {
-    const key = JSON.stringify([event.kind, event.from, event.indexer]);
-    const { latest, total } = routes.get(key) ?? { latest: event, total: 0 };
-    routes.set(key, { latest, total: total + 1 });
+  /** @type {Map<string, [Event, ...Event[]]>} */
+  const waves = new Map();
+  for (const event of about("handoffs", events)) {
+    const key = JSON.stringify([event.kind, event.from]);
+    const wave = waves.get(key);
+    if (wave) wave.push(event);
+    else waves.set(key, [event]);
   }
-  const lines = [...routes].slice(0, CARD_SIZE).map(([key, { latest, total }]) => {
-    const { kind, from, indexer, publisher } = latest;
-    const who = total === 1 && publisher ? publisherLink(publisher) : count(total, "publisher");
-    const route = [
-      from ? indexerLink(from) : "a lost indexer",
-      " → ",
-      indexer && indexerLink(indexer),
-    ];
-    return line(host, key, latest, [
+  const lines = [...waves].slice(0, CARD_SIZE).map(([key, wave]) => {
+    const { kind, from, publisher } = wave[0];
+    const names = [...new Set(wave.flatMap((it) => it.indexer ?? []))].sort();
+    const targets =
+      names.length > NAMED_TARGETS
+        ? count(names.length, "indexer")
+        : names.map((it, at) => [at > 0 && ", ", indexerLink(it)]);
+    const who =
+      wave.length === 1 && publisher ? publisherLink(publisher) : count(wave.length, "publisher");
+    const route = [from ? indexerLink(from) : "a lost indexer", " → ", targets, " "];
+    return line(host, key, wave[0], [
       route,
-      h("span.detail", " ", who, kind === "moved" && ", moved"),
+      detail(who, kind === "moved" ? " moved" : " handed off"),
     ]);
   });
   const all = h("a", { href: to("activity", { topic: "handoffs" }) }, "All");

@@ -26,7 +26,7 @@ import { feed } from "./activity.js";
 /** @import { Column } from "../widgets.js" */
 /** @typedef {Api["Indexer"]} Indexer */
 
-const PAGE_SIZE = 15;
+const PAGE_SIZE = 10;
 /** A pool this small needs no searching. */
 const SMALL_POOL = 8;
 const SPARKLINE_SAMPLES = 48;
