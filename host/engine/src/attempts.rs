@@ -95,7 +95,14 @@ pub(crate) struct Setback {
     pub(crate) slot: Slot,
     pub(crate) until: Time,
     pub(crate) reason: String,
+    /// How many times in a row. None at all if it did as asked, but an earlier try is still about.
     count: u32,
+}
+
+impl Setback {
+    pub(crate) fn awaits_straggler(&self, now: Time) -> bool {
+        self.count == 0 && self.until > now
+    }
 }
 
 /// One indexer's attempts.

@@ -73,7 +73,10 @@ impl Engine {
 
     /// Once this holder is gone, nothing might show that there is a gap.
     pub(crate) fn mend_hidden_gap(&mut self, key: Key, slot: Slot) {
-        if self.was_taken_back(&self.publishers[key]) {
+        let publisher = &self.publishers[key];
+        let mut arriving = publisher.attempts.iter().filter(|attempt| attempt.action.activates());
+        if self.was_taken_back(publisher) || arriving.any(|it| publisher.holding(it.slot).is_some())
+        {
             self.mend(key, slot);
         }
     }

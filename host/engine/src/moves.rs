@@ -145,7 +145,10 @@ impl Engine {
             self.marks.edit().moves.remove(&id);
             return;
         };
-        if self.now < publisher.next_errand || self.marks.resyncs.first(&id).is_some() {
+        if self.now < publisher.next_errand
+            || self.marks.resyncs.first(&id).is_some()
+            || !self.settings.allow.admits(&id)
+        {
             return;
         }
         if let Some(&ad) = leftovers.unconfirmed.last() {

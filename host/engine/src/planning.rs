@@ -163,7 +163,10 @@ impl Engine {
         if self.pool.unread() > 0 && cover + self.pool.unread() >= wanted {
             return Need::Wait(Wait::UnreadIndexers);
         }
-        if publisher.orphaned && self.agenda.audit.is_some() {
+        let mut setbacks = publisher.setbacks.iter();
+        if publisher.orphaned
+            && (self.agenda.audit.is_some() || setbacks.any(|it| it.awaits_straggler(self.now)))
+        {
             return Need::Wait(Wait::Audit);
         }
         let origin = match leaving {

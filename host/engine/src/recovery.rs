@@ -68,13 +68,15 @@ impl Engine {
         }
     }
 
-    /// Ends a rescue once the publisher has its holders, and they have had the announce.
+    /// Ends a rescue once the publisher has its holders, they have had the announce, and no move
+    /// still waits for one of them to catch up.
     pub(crate) fn finish_rescue(&mut self, key: Key) {
         let (id, publisher) = (self.publishers.id(key), &self.publishers[key]);
         let is_served = |slot: Slot| {
             self.is_ordered_off(key, slot).is_none() && !self.outboxes.is_pending(slot.into(), &id)
         };
         if self.marks.rescues.contains_key(&id)
+            && self.marks.moves.get(&id).is_none_or(|order| order.leftovers.is_none())
             && publisher.attempts.is_empty()
             && publisher.active(&self.pool).filter(|holding| is_served(holding.slot)).count()
                 >= self.replicas_wanted(&id)
