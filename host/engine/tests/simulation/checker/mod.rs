@@ -51,6 +51,7 @@ pub struct Checker {
     activations: BTreeMap<(Pub, Site), (u64, Option<usize>)>,
     ever_listed: BTreeSet<(Pub, Site)>,
     last_config: Option<Settings>,
+    replication_changed: BTreeMap<Pub, u64>,
     /// The publishers for which the design does not promise that nothing is indexed twice.
     may_repeat: BTreeSet<Pub>,
     /// The publishers that lost a holder, or its content.
@@ -71,6 +72,7 @@ enum Sender {
 
 /// What a host knew when it made a call.
 pub struct Basis {
+    moment: u64,
     settings: Rc<Settings>,
     /// Each member of its pool, and the moment that its last list showed.
     lists: Vec<(Site, u64)>,
@@ -103,7 +105,11 @@ impl Checker {
             }
         }
         let changed = |&it: &Pub| replication(&before, it) != replication(config, it);
-        self.may_repeat.extend(self.ever_listed.iter().map(|&(it, _)| it).filter(changed));
+        let changed: Vec<Pub> =
+            self.ever_listed.iter().map(|&(it, _)| it).filter(changed).collect();
+        let moment = self.moment();
+        self.replication_changed.extend(changed.iter().map(|&publisher| (publisher, moment)));
+        self.may_repeat.extend(changed);
     }
 
     /// Someone other than a host has changed an indexer.
@@ -189,8 +195,14 @@ impl Checker {
         }
         let [then, now] =
             [&flight.basis.settings, &newest.settings].map(|config| replication(config, publisher));
-        self.may_repeat.extend((then != now).then_some(publisher));
-        if known.len() > then.max(now) {
+        let outdated =
+            then != now || self.replication_changed.get(&publisher) > Some(&flight.basis.moment);
+        // The lines of several replicas cannot be told apart once one indexer has been in two, nor
+        // while a successor may be among the unread.
+        let tangled = self.returned.contains(&(publisher, Sender::Host))
+            || flight.basis.lists.iter().any(|&(_, list_as_of)| list_as_of == 0);
+        self.may_repeat.extend((outdated || (tangled && now > 1)).then_some(publisher));
+        if known.len() > now && !outdated {
             let names: String = known.iter().map(|(site, _)| format!(" {site}")).collect();
             self.fail(Promise::ExactReplication, Some(publisher), &format!("active on{names}"));
         }
@@ -234,7 +246,7 @@ impl Checker {
                     indexer.kind == Kind::Relay || indexer.assignment(publisher).is_some();
                 if wants_it
                     && indexer.told(publisher) < ad
-                    && witness.sites[site.0].failing.is_none()
+                    && witness.sites[site.0].seems_well()
                     && !self.may_repeat.contains(&publisher)
                 {
                     let problem = format!("the host exits, and {site} has not had ad {ad}");
@@ -303,7 +315,7 @@ impl Checker {
         if let Request::Assign(_) | Request::Handoff(..) | Request::Unfreeze(_) = call.request {
             lists.extend(witness.pool().map(|site| (site, witness.sites[site.0].list_as_of)));
         }
-        Basis { settings: witness.settings.clone(), lists }
+        Basis { moment: self.moment, settings: witness.settings.clone(), lists }
     }
 
     fn check_freeze(&self, now: Time, witness: &Witness, site: Site) {

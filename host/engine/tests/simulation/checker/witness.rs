@@ -54,6 +54,11 @@ pub(super) struct Seen {
 }
 
 impl Seen {
+    /// A forward URL is never polled.
+    pub fn seems_well(&self) -> bool {
+        self.failing.is_none() && (self.answering || self.status.is_none())
+    }
+
     pub fn is_frozen(&self) -> bool {
         self.status.as_ref().is_some_and(|(_, status)| status.frozen)
     }

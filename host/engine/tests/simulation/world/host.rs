@@ -204,11 +204,11 @@ impl World {
             self.checker.offered(&host.witness, question);
         }
         let questions = [
-            placement.map(Question::Placement),
+            placement.map(Box::new).map(Question::Placement),
             host.engine.poll_freeze(now).map(Question::Freeze),
             host.engine.poll_rebalance(now).map(Question::Rebalance),
         ];
-        for question in questions.into_iter().flatten().map(Box::new) {
+        for question in questions.into_iter().flatten() {
             let after = self.up_to(self.dawdle);
             self.schedule(after, Step::Answer { host: number, question });
         }

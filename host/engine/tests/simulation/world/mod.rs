@@ -74,7 +74,7 @@ enum Step {
     },
     Answer {
         host: usize,
-        question: Box<Question>,
+        question: Question,
     },
     Save {
         host: usize,
@@ -154,7 +154,7 @@ impl World {
                 None => match self.agenda.pop_first().unwrap().1 {
                     Step::Arrive { flight, answered } => self.arrive(flight, answered),
                     Step::End { flight, outcome, as_of } => self.end(&flight, outcome, as_of),
-                    Step::Answer { host, question } => self.answer(host, *question),
+                    Step::Answer { host, question } => self.answer(host, question),
                     Step::Save { host } => self.save(host),
                 },
             }

@@ -18,7 +18,7 @@ pub enum Temper {
 }
 
 pub(super) enum Question {
-    Placement(PlacementQuestion),
+    Placement(Box<PlacementQuestion>),
     Freeze(FreezeQuestion),
     Rebalance(RebalanceQuestion),
 }
