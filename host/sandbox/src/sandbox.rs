@@ -67,14 +67,18 @@ impl Sandbox {
     /// that takes every core for milliseconds (Rust) or seconds (Python, JavaScript).
     pub fn compile(&self, module: &[u8]) -> Result<Compiled, LoadError> {
         let bytes = componentize(module)?;
-        // Threads that end give their memory back, which those of rayon's global pool never would.
+        // Unlike those of rayon's global pool, these threads end, and take their stacks with them.
         let threads = rayon::ThreadPoolBuilder::new().thread_name(|_| "policy-compiler".to_owned());
         let component = threads
             .build_scoped(rayon::ThreadBuilder::run, |pool| {
-                pool.install(|| Component::from_binary(&self.engine, &bytes))
+                let component = pool.install(|| Component::from_binary(&self.engine, &bytes));
+                // The allocator would sit on what the compiler used: 350 MiB after a Python policy.
+                pool.broadcast(|_| mimalloc::collect(true));
+                component
             })
             .map_err(invalid)?
             .map_err(invalid)?;
+        mimalloc::collect(true);
         Compiled::new(&component, hash_module(module), self.slots.clone())
     }
 }
