@@ -1,6 +1,7 @@
 //! How full the indexer is, and what has lately gone wrong with its storage.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -16,6 +17,7 @@ pub(crate) struct Disk {
     capacity: Option<u64>,
     pub(crate) freeze_at_percent: Option<f64>,
     fault: Mutex<Option<(Instant, Error)>>,
+    ran_out: AtomicBool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +39,7 @@ impl Usage {
 impl Disk {
     pub(crate) fn new(options: &Options) -> Self {
         let Options { capacity, freeze_at_percent, .. } = *options;
-        Self { capacity, freeze_at_percent, fault: Mutex::default() }
+        Self { capacity, freeze_at_percent, fault: Mutex::default(), ran_out: false.into() }
     }
 
     /// Of the stated capacity, or else of the file system. Making room does not count as using it.
@@ -76,6 +78,12 @@ impl Disk {
             error!(folder = %store.folder.path().display(), "{fault}; lookups carry on");
         }
         *self.fault.lock() = Some((Instant::now(), fault.clone()));
+        self.ran_out.fetch_or(fault.is_disk_full(), Relaxed);
+    }
+
+    /// Whether a write has found the disk full since this was last asked, and that is to freeze.
+    pub(crate) fn take_ran_out(&self) -> bool {
+        self.ran_out.swap(false, Relaxed) && self.freeze_at_percent.is_some()
     }
 
     pub(crate) fn fault(&self) -> Option<Error> {

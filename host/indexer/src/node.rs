@@ -1,6 +1,7 @@
 //! Starting and stopping a node, and the state that its parts share.
 
 use std::net::SocketAddr;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -47,7 +48,7 @@ pub(crate) struct Shared {
     pub(crate) writer: Writer,
     pub(crate) disk: Disk,
     pub(crate) lookups: Lookups,
-    pub(crate) long_reads: Semaphore,
+    pub(crate) long_reads: Arc<Semaphore>,
     pub(crate) schedule: Schedule,
     pub(crate) transport: Transport,
     pub(crate) sources: Sources,
@@ -88,7 +89,7 @@ impl Indexer {
             writer,
             disk: Disk::new(&options),
             lookups: Lookups::default(),
-            long_reads: Semaphore::new(MAX_LONG_READS),
+            long_reads: Semaphore::new(MAX_LONG_READS).into(),
             schedule: Schedule::new(sync_runtime.handle().clone()),
             transport: Transport::new(p2p, options.allow_private_publishers),
             sources: Sources::default(),
@@ -191,7 +192,12 @@ impl Indexer {
         work: impl FnOnce(&Shared) + Send + 'static,
     ) -> std::io::Result<thread::Thread> {
         let shared = self.shared.clone();
-        let handle = thread::Builder::new().name(name.into()).spawn(move || work(&shared))?;
+        let handle = thread::Builder::new().name(name.into()).spawn(move || {
+            // Without any of these threads the node would only seem to work. A restart is safe.
+            if catch_unwind(AssertUnwindSafe(|| work(&shared))).is_err() {
+                std::process::abort();
+            }
+        })?;
         Ok(self.threads.push_mut(handle).thread().clone())
     }
 }

@@ -94,7 +94,7 @@ impl Writer {
         if let Err(fault) = &committed {
             disk.report(store, fault);
         }
-        if disk.freeze_at_percent.is_some() && committed.as_ref().is_err_and(Error::is_disk_full) {
+        if disk.take_ran_out() {
             store.folder.spend_reserve();
             let mut txn = Txn::new(store, now());
             let reason = format!("the disk of {} is full", store.folder.path().display());

@@ -10,7 +10,9 @@ use usher_ipni::PeerId;
 use usher_ipni::find::{ProviderInfo, Stats};
 use usher_ipni::lookup::{Lookup, ROUTES, preflight_response};
 
-use super::{Failure, Node, Param, Reply, Router, ad_status, health, json, reading, respond};
+use super::{
+    Failure, Node, Param, Reply, Router, ad_status, health, json, reading_in_turn, respond,
+};
 use crate::ledger::{Chain, Dossier, Ledger, provider_info, provider_infos};
 use crate::lookup;
 use crate::node::Shared;
@@ -44,7 +46,7 @@ async fn look_up(State(shared): Node, request: Request) -> Reply {
 }
 
 async fn providers(State(shared): Node) -> Reply {
-    reading(shared, |shared| {
+    reading_in_turn(shared, |shared| {
         let is_listed =
             |chain: &Chain| !shared.options.use_assigner || chain.assignment().is_some();
         let mut infos = provider_infos(&shared.store, is_listed)?;
@@ -55,7 +57,7 @@ async fn providers(State(shared): Node) -> Reply {
 }
 
 async fn provider(State(shared): Node, Param(id): Param<PeerId>) -> Reply {
-    reading(shared, move |shared| {
+    reading_in_turn(shared, move |shared| {
         let info =
             provider_info(&shared.store, id)?.filter(|_| !shared.options.block.contains(&id));
         let mut info = info.ok_or(Failure(StatusCode::NOT_FOUND, "provider not found".into()))?;
@@ -71,7 +73,7 @@ fn add_error(shared: &Shared, info: &mut ProviderInfo) {
 }
 
 async fn dossier(State(shared): Node, Param(publisher): Param<PeerId>) -> Reply {
-    reading(shared, move |shared| Ok(json(&Dossier::of(&shared.store, publisher)?))).await
+    reading_in_turn(shared, move |shared| Ok(json(&Dossier::of(&shared.store, publisher)?))).await
 }
 
 async fn stats(State(shared): Node) -> Reply {

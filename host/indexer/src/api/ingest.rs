@@ -10,7 +10,7 @@ use http::StatusCode;
 use usher_ipni::{Announce, PeerId};
 
 use super::{Failure, Node, Param, Reply, Router};
-use super::{ad_status, bad_request, health, json_unless_empty, reading};
+use super::{ad_status, bad_request, health, json_unless_empty, reading_in_turn};
 use crate::sync;
 
 pub(crate) fn router() -> Router {
@@ -30,7 +30,7 @@ async fn announce(State(shared): Node, body: Bytes) -> Result<StatusCode, Failur
 }
 
 async fn statuses(State(shared): Node) -> Reply {
-    reading(shared, |shared| {
+    reading_in_turn(shared, |shared| {
         let statuses = BTreeMap::from_iter(shared.activity.statuses(None));
         Ok(json_unless_empty(&statuses, statuses.is_empty()))
     })

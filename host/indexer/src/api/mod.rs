@@ -70,9 +70,20 @@ async fn reading(
     shared: Arc<Shared>,
     read: impl FnOnce(&Shared) -> Reply + Send + 'static,
 ) -> Reply {
-    let _place = shared.long_reads.acquire().await;
-    let shared = shared.clone();
     tokio::task::spawn_blocking(move || read(&shared)).await.map_err(|_| store::Error::Closed)?
+}
+
+/// The same for a port that anyone can call, where only a few run at once.
+async fn reading_in_turn(
+    shared: Arc<Shared>,
+    read: impl FnOnce(&Shared) -> Reply + Send + 'static,
+) -> Reply {
+    let place = shared.long_reads.clone().acquire_owned().await;
+    reading(shared, move |shared| {
+        let _place = place;
+        read(shared)
+    })
+    .await
 }
 
 async fn health() -> Response {
@@ -83,8 +94,8 @@ async fn ad_status(State(shared): Node, Param(ad): Param<Cid>) -> Reply {
     if !matches!(ad.codec(), Cid::DAG_JSON | Cid::DAG_CBOR) {
         return Err(bad_request("not the CID of an advertisement, which is dag-json or dag-cbor"));
     }
-    let status = tokio::task::spawn_blocking(move || ledger::ad_status(&shared.store, ad));
-    let mut response = json(&status.await.map_err(|_| store::Error::Closed)??);
+    let status = move |shared: &Shared| Ok(json(&ledger::ad_status(&shared.store, ad)?));
+    let mut response = reading(shared, status).await?;
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     Ok(response)
 }

@@ -159,6 +159,11 @@ impl Chain {
         !self.addrs.is_empty() || self.path.is_some()
     }
 
+    /// Whether nothing is known of the chain, not even where to ask.
+    pub(super) fn is_blank(&self) -> bool {
+        !self.is_proven() && self.tip.is_none() && self.resume.is_empty()
+    }
+
     pub(crate) fn has_work(&self) -> bool {
         self.announced.is_some() || self.wants_head || !self.queue.is_idle()
     }
@@ -180,7 +185,7 @@ impl Chain {
         self.queue.first_walk = self.queue.next_walk;
         self.queue.walks.clear();
         self.queue.doubted = false;
-        self.wants_head = true;
+        self.wants_head = !self.is_blank();
         if let Some(tip) = self.tip {
             self.announced.get_or_insert(Announced { ad: Some(tip), addrs: Vec::new() });
         }

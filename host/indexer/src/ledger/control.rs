@@ -51,12 +51,13 @@ impl Txn<'_> {
         if let Some(addr) = addr {
             chain.announced = Some(Announced { ad: None, addrs: vec![addr] });
         }
-        (chain.wants_head, chain.depth, chain.refused) = (true, depth, None);
+
         // Asking again must not start a long resync over.
         if resync && !chain.resyncing {
             chain.resyncing = true;
             chain.catch_up();
         }
+        (chain.wants_head, chain.depth, chain.refused) = (true, depth, None);
         self.put_chain(&chain);
         Ok(Ok(()))
     }
@@ -179,7 +180,7 @@ impl Chain {
 
     /// Whether there is nothing to it but somebody's word.
     pub(crate) fn is_stranger(&self) -> bool {
-        self.tenure.is_none() && !self.is_proven() && self.resume.is_empty()
+        self.tenure.is_none() && self.is_blank()
     }
 
     pub(super) fn thaw(&mut self, frozen_at: Time) {

@@ -129,6 +129,7 @@ impl Txn<'_> {
         if !dossier.addrs.is_empty() && (chain.addrs.is_empty() || chain.head.is_none()) {
             (chain.addrs, chain.path) = (dossier.addrs, None);
         }
+        chain.wants_head = !chain.is_blank();
         for SignedFor { signer, provider } in dossier.providers {
             let author = Author::new(provider.addr_info.id, signer);
             let stored = self.read(keys::provider(author))?;

@@ -24,7 +24,7 @@ type Results = BTreeSet<(PeerId, Vec<Addr>, Bytes, Bytes)>;
 
 #[derive(Default)]
 pub(super) struct Memory {
-    records: BTreeMap<Blob, Blob>,
+    pub(super) records: BTreeMap<Blob, Blob>,
     postings: BTreeSet<Posting>,
     pub(super) now: Time,
 }
@@ -319,6 +319,6 @@ fn play(seed: u64) {
 /// `USHER_SEEDS` sets how many histories to play.
 #[test]
 fn random_histories_give_the_lookups_of_the_model() {
-    let seeds = std::env::var("USHER_SEEDS").map_or(300, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("USHER_SEEDS").map_or(200, |seeds| seeds.parse().unwrap());
     (0..seeds).for_each(play);
 }

@@ -7,6 +7,7 @@ use usher_ipni::{Cid, PeerId};
 
 use super::model::{History, Memory, publisher};
 use super::*;
+use crate::store::Records;
 
 const HOUR: Time = 3600;
 
@@ -107,7 +108,7 @@ fn work_planned_before_a_freeze_stores_nothing_after_it() {
     indexer.step(&history, &mut Vec::new(), false);
     let chain = indexer.the_chain();
     let queued = indexer.queued(&chain).next().unwrap().unwrap();
-    let entries = [crate::store::Records::hasher(&indexer).fingerprint(&[1])];
+    let entries = [indexer.hasher().fingerprint(&[1])];
 
     indexer.change(|txn| txn.freeze("a test".into()));
     let (visit, after) = (chain.visit(), chain.queue.done);
@@ -118,4 +119,35 @@ fn work_planned_before_a_freeze_stores_nothing_after_it() {
     indexer.change(|txn| txn.apply(visit, after, &queued, Download::Whole(1))).unwrap();
     assert!(indexer.look_up(1).is_empty());
     assert_eq!(provider_info(&indexer, publisher()).unwrap().unwrap().frozen_at, Some(first));
+}
+
+/// If this fails, the stored format has changed, and needs a new version and a way to upgrade.
+#[test]
+fn records_keep_their_keys_and_encoding() {
+    let (mut history, provider) = (History::default(), PeerId::from_seed(1));
+    let addrs = vec!["/ip4/192.0.2.1/tcp/80/http".parse().unwrap()];
+    let point = add(&mut history, provider, &[0]);
+    let dossier = Dossier::from_records(publisher(), vec![go_record(provider, Some(point))]);
+    let mut indexer = take_over(dossier, 1);
+    let members = vec![Member { id: provider, addrs: addrs.clone(), metadata: "n".into() }];
+    let extension = Some(Extension { members, overrides: true });
+    let removal = Ad { is_removal: true, ..history.draft(provider, "deal") };
+    add(&mut history, provider, &[1]);
+    indexer.sync(&history);
+    history.publish(Ad { signed: [1; 16], ..removal.clone() }, Vec::new());
+    add(&mut history, provider, &[2]);
+    history.publish(Ad { addrs, extension, ..history.draft(provider, "deal") }, Vec::new());
+    indexer.sync(&history);
+    add(&mut history, provider, &[3]);
+    indexer.announce(history.publish(Ad { signed: [2; 16], ..removal }, Vec::new()));
+    indexer.step(&history, &mut Vec::new(), false);
+    indexer.change(|txn| txn.freeze("a test".into()));
+
+    let kinds: String = indexer.records.keys().map(|key| char::from(key[0])).dedup().collect();
+    assert_eq!(kinds, "acdehmnpqrsvx");
+    let bytes = indexer.records.iter().flat_map(|(key, value)| [&key[..], value]).flatten();
+    assert_eq!(
+        xxhash_rust::xxh3::xxh3_64(&bytes.copied().collect_vec()),
+        14_980_907_116_340_722_778
+    );
 }

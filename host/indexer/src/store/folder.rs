@@ -52,7 +52,10 @@ impl Folder {
         // Random, so that a compressing file system really sets it aside.
         let filler: Vec<u8> = rand::random_iter().take(RESERVE_BYTES).collect();
         let reserve = self.path.join("reserve");
-        if reserve.exists() { Ok(()) } else { fs::write(reserve, filler) }
+        if reserve.exists() {
+            return Ok(());
+        }
+        fs::write(reserve, filler).inspect_err(|_| self.spend_reserve())
     }
 
     pub(crate) fn spend_reserve(&self) {

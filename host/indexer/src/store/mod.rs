@@ -23,6 +23,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use itertools::Itertools;
+use lsm_tree::util::prefix_to_range;
 use lsm_tree::{Cache, DescriptorTable};
 use parking_lot::{Mutex, RwLock};
 
@@ -172,8 +173,13 @@ impl Store {
         self.journal_bytes.load(Relaxed) + self.trees().map(Tree::bytes).sum::<u64>()
     }
 
+    /// How many checkpoints' worth has gathered since the last one began.
+    pub(crate) fn backlog(&self) -> f64 {
+        self.layers.read().active.bytes as f64 / self.checkpoint_bytes as f64
+    }
+
     pub(crate) fn needs_checkpoint(&self) -> bool {
-        self.layers.read().active.bytes >= self.checkpoint_bytes
+        self.backlog() >= 1.0
     }
 
     /// Up to a page of records from `start` on, and where the next page starts if there is one.
@@ -184,10 +190,10 @@ impl Store {
             let entries = entries.take_while(|(key, _)| key.starts_with(prefix)).take(SCAN_PAGE);
             sources.push(entries.map(|(key, value)| (key.clone(), value.clone())).collect());
         }
-        let stored = self.records.from(start).map_ok(|(key, value)| (key, Some(value)));
-        sources.push(stored.process_results(|entries| {
-            entries.take_while(|(key, _)| key.starts_with(prefix)).take(SCAN_PAGE).collect()
-        })?);
+        // With no end, the tree would wade through the deleted records of other prefixes.
+        let range = (Included(Blob::from(start)), prefix_to_range(prefix).1);
+        let stored = self.records.range(range).take(SCAN_PAGE);
+        sources.push(stored.map_ok(|(key, value)| (key, Some(value))).try_collect()?);
 
         // Past the end of a full source, it may know better than the others.
         let end = sources.iter().filter_map(|source| source.get(SCAN_PAGE - 1)).min();

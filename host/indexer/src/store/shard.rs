@@ -1,5 +1,6 @@
 //! One range of fingerprints: a tree of postings, behind a filter that answers most misses.
 
+use std::ops::Bound::{Included, Unbounded};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -61,7 +62,9 @@ impl Shard {
     }
 
     fn postings_from(&self, start: &[u8]) -> impl Iterator<Item = Result<Posting>> + use<> {
-        self.tree.from(start).map(|entry| Ok(Posting::from_key(&entry?.0)))
+        self.tree
+            .range((Included(start.into()), Unbounded))
+            .map(|entry| Ok(Posting::from_key(&entry?.0)))
     }
 
     pub(super) fn add(&self, sorted: &[Posting]) -> Result<()> {

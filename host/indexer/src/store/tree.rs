@@ -1,6 +1,7 @@
 //! An LSM tree that is written only in sorted runs, and that cleans up after a failed write.
 
 use std::fs;
+use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -58,9 +59,11 @@ impl Tree {
         Ok(self.open.load().get(key, LATEST)?)
     }
 
-    /// The entries from `start` on.
-    pub(super) fn from(&self, start: &[u8]) -> impl Iterator<Item = Result<(Blob, Blob)>> + use<> {
-        self.open.load().range(start.., LATEST, None).map(|entry| Ok(entry.into_inner()?))
+    pub(super) fn range(
+        &self,
+        range: (Bound<Blob>, Bound<Blob>),
+    ) -> impl Iterator<Item = Result<(Blob, Blob)>> + use<> {
+        self.open.load().range(range, LATEST, None).map(|entry| Ok(entry.into_inner()?))
     }
 
     pub(super) fn bytes(&self) -> u64 {

@@ -12,14 +12,12 @@ use tokio_util::task::AbortOnDropHandle;
 use usher_ipni::Cid;
 use usher_ipni::chain::EntryBlock;
 
-use super::source::{Body, Route};
+use super::source::{Body, Resource, Route};
 use super::{FetchError, SyncError};
 use crate::ledger::Download;
 use crate::node::Shared;
 use crate::store::{Fingerprint, Records};
 
-/// Twice what the specification allows.
-const MAX_BLOCK_BYTES: usize = 8 << 20;
 /// The specification allows 400 chunks, and Go 65,536. A HAMT has more, and smaller, blocks.
 const MAX_BLOCKS: u64 = 1 << 20;
 const MAX_WAITING_LINKS: usize = 1 << 16;
@@ -168,7 +166,7 @@ impl Fetcher {
                 .map(|permit| permit.map(|permit| room.lock().push(permit)).ok_or(FetchError::Busy))
         };
         let Body { bytes, latency } =
-            transport.get(route, &link.to_string(), MAX_BLOCK_BYTES, make_room).await?;
+            transport.get(route, Resource::Entries(link), make_room).await?;
         let (block, block_bytes, hasher) =
             (EntryBlock::decode(&link, &bytes)?, bytes.len(), store.hasher());
         let fingerprints: Vec<_> = block.multihashes().map(|mh| hasher.fingerprint(mh)).collect();

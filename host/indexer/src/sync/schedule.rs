@@ -132,9 +132,10 @@ impl Shared {
             && (!self.options.use_assigner || chain.assignment().is_some())
     }
 
-    /// Waits while checkpoints are behind, which is what bounds the store's memory.
-    pub(super) async fn room_to_write(&self) -> store::Result<()> {
-        while self.store.needs_checkpoint() {
+    /// Waits while checkpoints are behind, which is what bounds the store's memory. Bulk waits
+    /// first, so that it does not hold up a lone small advertisement.
+    pub(super) async fn room_to_write(&self, is_bulk: bool) -> store::Result<()> {
+        while self.store.backlog() >= if is_bulk { 1.0 } else { 1.25 } {
             self.disk.fault().map_or(Ok(()), Err)?;
             sleep(Duration::from_millis(5)).await;
         }
@@ -152,7 +153,7 @@ pub(crate) async fn announce(shared: &Arc<Shared>, announce: Announce) -> Result
     match shared.followed_chain(publisher)? {
         None if pooled => return Err(Refusal::NotAssigned.into()),
         None if shared.schedule.strangers() >= MAX_STRANGERS => return Err(Rejection::Busy),
-        _ => shared.room_to_write().await?,
+        chain => shared.room_to_write(chain.is_none()).await?,
     }
     // HTTP addresses are the ones that will be used, so they are the last to be cut.
     addrs.sort_by_key(|addr| !addr.is_http());

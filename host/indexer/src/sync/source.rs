@@ -1,14 +1,17 @@
 //! Getting bytes from a publisher, over HTTP or libp2p streams.
 
+use std::future::ready;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, LOCATION};
+use http::header::{CONTENT_LENGTH, LOCATION, USER_AGENT};
 use http::{Request, StatusCode};
 use itertools::Itertools;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use url::Url;
-use usher_ipni::{Addr, PeerId, chain, is_public_ip};
+use usher_ipni::{Addr, Cid, PeerId, chain, is_public_ip};
 use usher_net::{CallError, CallLimits, Client};
 
 use super::FetchError;
@@ -17,12 +20,52 @@ use super::FetchError;
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 const BLOCK_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_REDIRECTS: usize = 5;
-const MAX_DISCOVERY_BYTES: usize = 8 << 10;
-const DISCOVERY_PATHS: [&str; 2] = ["/.well-known/libp2p/protocols", "/.well-known/libp2p"];
+const DISCOVERY_PATHS: [&str; 2] = [".well-known/libp2p/protocols", ".well-known/libp2p"];
 /// A body up to this size is read without asking for memory.
 const SMALL_BODY_BYTES: usize = 32 << 10;
 
+/// For larger advertisements, which are rare, across all publishers.
+const LARGE_AD_BYTES: usize = 32 << 20;
+
+/// What is asked of a publisher.
+#[derive(Clone, Copy)]
+pub(super) enum Resource {
+    Discovery(&'static str),
+    Head,
+    Ad(Cid),
+    Entries(Cid),
+}
+
+impl Resource {
+    fn name(self) -> String {
+        match self {
+            Self::Discovery(path) => path.into(),
+            Self::Head => "head".into(),
+            Self::Ad(cid) | Self::Entries(cid) => cid.to_string(),
+        }
+    }
+
+    fn max_bytes(self) -> usize {
+        match self {
+            Self::Discovery(_) | Self::Head => SMALL_BODY_BYTES,
+            Self::Ad(_) => 1 << 20,
+            // Twice what the specification allows.
+            Self::Entries(_) => 8 << 20,
+        }
+    }
+
+    /// Go sends this, and some publishers use it to choose where to look.
+    fn schema_hint(self) -> Option<&'static str> {
+        match self {
+            Self::Discovery(_) | Self::Head => None,
+            Self::Ad(_) => Some("Advertisement"),
+            Self::Entries(_) => Some("EntryChunk"),
+        }
+    }
+}
+
 pub(crate) struct Transport {
+    large_ads: Semaphore,
     http: Client,
     p2p: usher_p2p::Node,
 }
@@ -72,20 +115,19 @@ impl Route {
 impl Transport {
     pub(crate) fn new(p2p: usher_p2p::Node, allow_private: bool) -> Self {
         let http = Client::with_address_filter(move |ip| allow_private || is_public_ip(ip));
-        Self { http, p2p }
+        Self { large_ads: Semaphore::new(LARGE_AD_BYTES), http, p2p }
     }
 
-    /// Finds where `name` is served in a form that `read` accepts, among `routes` and the other
+    /// Finds where `resource` is served in a form that `read` accepts, among `routes` and the other
     /// paths that publishers use. The error is that of the first route.
     pub(super) async fn locate<T>(
         &self,
         routes: &[Route],
-        name: &str,
-        max_bytes: usize,
+        resource: Resource,
         read: impl Fn(&[u8]) -> Result<T, FetchError>,
     ) -> Result<(Route, T), FetchError> {
         let attempt = async |route: Route| {
-            let found = read(&self.get_small(&route, name, max_bytes).await?.bytes)?;
+            let found = read(&self.get_small(&route, resource).await?.bytes)?;
             Ok::<_, FetchError>((route, found))
         };
         let mut first_error = None;
@@ -111,8 +153,8 @@ impl Transport {
         let mut others = Route::all(route.publisher, &route.addrs);
         let bare = route.under(others[0].path.trim_end_matches(chain::PATH));
         for discovery in DISCOVERY_PATHS {
-            let (root, name) = (route.under(""), &discovery[1..]);
-            let Ok(body) = self.get_small(&root, name, MAX_DISCOVERY_BYTES).await else { continue };
+            let (root, discovery) = (route.under(""), Resource::Discovery(discovery));
+            let Ok(body) = self.get_small(&root, discovery).await else { continue };
             let protocols =
                 serde_json::from_slice::<serde_json::Value>(&body.bytes).unwrap_or_default();
             if let Some(path) = protocols[chain::PATH]["path"].as_str() {
@@ -127,10 +169,14 @@ impl Transport {
     pub(super) async fn get_small(
         &self,
         route: &Route,
-        name: &str,
-        max_bytes: usize,
+        resource: Resource,
     ) -> Result<Body, FetchError> {
-        self.get(route, name, max_bytes, |_| async { Ok(()) }).await
+        let room = Mutex::new(Vec::new());
+        let make_room = |bytes| {
+            let permit = self.large_ads.try_acquire_many(bytes as u32);
+            ready(permit.map(|permit| room.lock().push(permit)).map_err(|_| FetchError::Busy))
+        };
+        self.get(route, resource, make_room).await
     }
 
     /// As a large body arrives, this awaits `make_room` for each further number of bytes, so a
@@ -138,14 +184,14 @@ impl Transport {
     pub(super) async fn get<F: Future<Output = Result<(), FetchError>>>(
         &self,
         route: &Route,
-        name: &str,
-        max_bytes: usize,
+        resource: Resource,
         make_room: impl Fn(usize) -> F,
     ) -> Result<Body, FetchError> {
-        let path = format!("{}/{name}", route.path);
+        let (path, max_bytes) =
+            (format!("{}/{}", route.path, resource.name()), resource.max_bytes());
         let (limits, started) = (CallLimits { timeout: BLOCK_TIMEOUT, max_bytes }, Instant::now());
         let reply = match &route.origin {
-            Some(origin) => self.open(format!("{origin}{path}"), limits).await?,
+            Some(origin) => self.open(format!("{origin}{path}"), resource, limits).await?,
             None => {
                 unless_stalled(self.p2p.open(route.publisher, &route.addrs, &path, limits)).await?
             }
@@ -169,10 +215,16 @@ impl Transport {
     async fn open(
         &self,
         mut url: String,
+        resource: Resource,
         limits: CallLimits,
     ) -> Result<http::Response<usher_net::Reply>, FetchError> {
         for _ in 0..=MAX_REDIRECTS {
-            let request = Request::get(&url).body(Bytes::new()).map_err(|_| FetchError::BadUrl)?;
+            let mut request =
+                Request::get(&url).header(USER_AGENT, concat!("usher/", env!("CARGO_PKG_VERSION")));
+            if let Some(hint) = resource.schema_hint() {
+                request = request.header("ipni-cid-schema-type", hint);
+            }
+            let request = request.body(Bytes::new()).map_err(|_| FetchError::BadUrl)?;
             let reply = unless_stalled(self.http.open(request, limits)).await?;
             let Some(location) = reply.headers().get(LOCATION) else { return Ok(reply) };
             if !reply.status().is_redirection() {

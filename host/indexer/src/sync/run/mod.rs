@@ -20,8 +20,6 @@ use crate::ledger::{Ad, Chain, Stale, Txn};
 use crate::node::Shared;
 use crate::store::{self, Records};
 
-const MAX_AD_BYTES: usize = 1 << 20;
-
 /// After this long, a run gives its place to any that wait.
 const TIME_SLICE: Duration = Duration::from_secs(20);
 

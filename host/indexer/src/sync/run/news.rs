@@ -5,13 +5,12 @@ use std::sync::Arc;
 use usher_ipni::Cid;
 use usher_ipni::chain::SignedHead;
 
-use super::{MAX_AD_BYTES, Result, Run, read_ad, routes};
+use super::{Result, Run, read_ad, routes};
 use crate::ledger::{Announced, Chain, Next, Walk};
 use crate::sync::activity::Phase;
-use crate::sync::source::Route;
+use crate::sync::source::{Resource, Route};
 use crate::sync::{FetchError, SyncError};
 
-const MAX_HEAD_BYTES: usize = 64 << 10;
 /// An announce that has failed this often is dropped if the signed head gives no sign of it.
 const ANNOUNCE_ATTEMPTS: u32 = 5;
 /// What one run has tried, so that it tries nothing twice.
@@ -101,7 +100,7 @@ impl Run {
             SignedHead { head, signer } if signer == self.publisher => Ok(head),
             SignedHead { signer, .. } => Err(FetchError::Impostor(signer)),
         };
-        let located = self.shared.transport.locate(routes, "head", MAX_HEAD_BYTES, read).await;
+        let located = self.shared.transport.locate(routes, Resource::Head, read).await;
         located.map_err(|error| error.fetching("the head"))
     }
 
@@ -169,8 +168,8 @@ impl Run {
                 self.note(chain, settle(announced)).await?;
                 return Err(SyncError::InvalidTip(tip, reason));
             }
-            let (name, read) = (tip.to_string(), |block: &[u8]| read_ad(store, tip, block));
-            let located = self.shared.transport.locate(routes, &name, MAX_AD_BYTES, read).await;
+            let read = |block: &[u8]| read_ad(store, tip, block);
+            let located = self.shared.transport.locate(routes, Resource::Ad(tip), read).await;
             let (route, (ad, previous)) = located.map_err(|error| error.fetching(tip))?;
             let ad = match ad {
                 Ok(ad) if walk.trusts(store, self.publisher, &ad)? => ad,

@@ -8,16 +8,21 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 use tracing::warn;
 
-use super::{MAX_AD_BYTES, Result, Run, read_ad};
+use super::{Result, Run, read_ad};
 use crate::ledger::{Ad, Chain, Download, Ledger, Next, Position, Step, Walk, wants_entries};
 use crate::store;
 use crate::sync::activity::Phase;
 use crate::sync::entries::Entries;
+use crate::sync::source::Resource;
 
 /// A batch of steps, read or written, ends at whichever of these it reaches first.
 const BATCH_STEPS: usize = 512;
 const BATCH_BYTES: usize = 256 << 10;
 const BATCH_TIME: Duration = Duration::from_secs(1);
+
+/// Work counts as bulk from either of these sizes.
+const BULK_STEPS: usize = 16;
+const BULK_MULTIHASHES: usize = 1024;
 
 /// One more advertisement is downloaded ahead for each of these in the time a reply takes.
 const LATENCY_PER_DOWNLOAD: Duration = Duration::from_millis(2);
@@ -42,8 +47,7 @@ impl Run {
                 || bytes >= BATCH_BYTES
                 || started.elapsed() > BATCH_TIME;
             let (Next::Fetch(cid), false) = (next, is_full) else { break (next, Ok(())) };
-            let block =
-                self.shared.transport.get_small(&route, &cid.to_string(), MAX_AD_BYTES).await;
+            let block = self.shared.transport.get_small(&route, Resource::Ad(cid)).await;
             let block = block.inspect(|block| self.note_latency(block.latency));
             let (ad, previous) = match block.and_then(|block| read_ad(store, cid, &block.bytes)) {
                 Ok(fetched) => fetched,
@@ -55,7 +59,7 @@ impl Run {
         };
         self.shared.activity.scanned(self.publisher, &steps, next);
         let visit = chain.visit();
-        self.shared.room_to_write().await?;
+        self.shared.room_to_write(steps.len() >= BULK_STEPS).await?;
         self.commit(move |txn| txn.record_walk(visit, walk, steps, next)).await?;
         fetched
     }
@@ -72,6 +76,7 @@ impl Run {
         if steps.is_empty() {
             return Err(store::Error::Damaged("a queue is shorter than its count".into()).into());
         }
+        shared.room_to_write(steps.len() >= BULK_STEPS).await?;
         shared.activity.resume(self.publisher, Phase::Processing, None, chain.queue.len);
         let mut commits = Commits::default();
         let applied = self.apply_steps(chain, &steps, &mut commits).await;
@@ -138,7 +143,9 @@ impl Run {
             self.shared.activity.downloaded(self.publisher, piece.block_bytes, len);
             let piece = Arc::new(piece);
             for start in (0..len).step_by(MULTIHASHES_PER_JOB) {
-                self.shared.room_to_write().await?;
+                self.shared
+                    .room_to_write(len >= BULK_MULTIHASHES || chain.queue.len >= BULK_STEPS as u64)
+                    .await?;
                 let part = start..len.min(start + MULTIHASHES_PER_JOB);
                 let (piece, queued, count) = (piece.clone(), queued.clone(), part.len());
                 let commit = self.commit(move |txn| {
