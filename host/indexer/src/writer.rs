@@ -19,7 +19,7 @@ use crate::store::{Error, Result, Store};
 const MIN_COMMIT_INTERVAL: Duration = Duration::from_millis(2);
 /// How often usage is checked when nothing is written.
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
-const MAX_GROUP_POSTINGS: usize = 1 << 17;
+const MAX_GROUP_POSTINGS: usize = 1 << 16;
 const MAX_GROUP_RECORDS: usize = 1 << 13;
 
 /// Makes a change, and returns how to tell its sender whether the change became durable.

@@ -40,7 +40,7 @@ const MAX_OPEN_TABLES: usize = 512;
 const SCAN_PAGE: usize = 256;
 
 /// How much gathers in memory before a checkpoint, unless the store's capacity is small.
-pub(crate) const CHECKPOINT_BYTES: u64 = 24 << 20;
+pub(crate) const CHECKPOINT_BYTES: u64 = 20 << 20;
 
 /// Bytes that are cheap to clone.
 pub(crate) type Blob = lsm_tree::Slice;
