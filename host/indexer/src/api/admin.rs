@@ -173,7 +173,9 @@ async fn handoff(Pooled(shared): Pooled, Param(publisher): Param<PeerId>, body: 
     if request.frozen_id != Some(shared.id) {
         let origin = origin(&request.frozen_url)?;
         dossier = Some(shared.sources.dossier(&origin, publisher).await.map_err(|error| {
-            Failure(StatusCode::BAD_GATEWAY, format!("cannot read the source {origin}: {error:#}"))
+            // Not 502, which a host takes for a proxy's word that this indexer is not answering.
+            let why = format!("cannot read the source {origin}: {error:#}");
+            Failure(StatusCode::FAILED_DEPENDENCY, why)
         })?);
     }
     let take_over = move |txn: &mut Txn<'_>| txn.take_over(publisher, &request, dossier);
