@@ -192,6 +192,17 @@ impl Engine {
                 concern(Severity::Critical, problem, "Free space on its disk, or freeze it.")
             }));
         }
+        // Outages and waiting publishers have concerns of their own.
+        if self.pool.takers.is_empty()
+            && self.agenda.waiting.is_empty()
+            && self.pool.iter().any(|(_, member)| member.online)
+        {
+            concerns.push(concern(
+                Severity::Warning,
+                "no indexer takes new publishers, so the next one will wait".into(),
+                "Add, uncordon or unfreeze an indexer.",
+            ));
+        }
         if let Some(error) = self.verdicts.error.as_ref().filter(|_| self.settings.freeze_policy) {
             let problem = format!("the freeze policy failed, so the host freezes nothing: {error}");
             concerns.push(concern(
@@ -212,16 +223,18 @@ impl Engine {
 
 fn indexer_concerns(indexer: IndexerView) -> Vec<Concern> {
     let (name, reason) = (&indexer.settings.name, indexer.reason.as_deref().unwrap_or_default());
-    let bring_back = format!("Bring it back, or run `usher forget {name}` if it is gone for good.");
+    let or_forget = format!("or run `usher forget {name}` if it is gone for good.");
     let by_phase = match indexer.phase {
         Phase::Unread if indexer.reason.is_some() => Some(concern(
             Severity::Critical,
-            format!("{name} has never answered: {reason}"),
-            bring_back,
+            format!("{name} has not been read yet: {reason}"),
+            format!("Check the indexer and its AdminURL, {or_forget}"),
         )),
-        Phase::Offline => {
-            Some(concern(Severity::Critical, format!("{name} is offline: {reason}"), bring_back))
-        }
+        Phase::Offline => Some(concern(
+            Severity::Critical,
+            format!("{name} is offline: {reason}"),
+            format!("Bring it back, {or_forget}"),
+        )),
         Phase::Duplicate => {
             let problem = format!("{name} is ignored, as it has the {reason}");
             Some(concern(Severity::Warning, problem, "Take one of the two out of the config."))

@@ -208,7 +208,7 @@ impl Engine {
         }
     }
 
-    fn stranded_by_freezing(&self, slot: Slot) -> usize {
+    pub(crate) fn stranded_by_freezing(&self, slot: Slot) -> usize {
         let is_stranded = |&key: &Key| {
             let (id, publisher) = (self.publishers.id(key), &self.publishers[key]);
             let subject = Subject { id: &id, publisher, optional_for: None };

@@ -148,6 +148,10 @@ impl Engine {
                             Discovery.UseAssigner on a Go indexer";
                 self.survey_failed(slot, hint.into());
             }
+            (Step::Status { .. }, Err(CallError::Rejected { status: 404, .. })) => {
+                let hint = "its AdminURL has no /status, so that is not an indexer's admin port";
+                self.survey_failed(slot, hint.into());
+            }
             (_, Err(error)) => self.survey_failed(slot, error.to_string()),
             (_, Ok(_)) => {}
         }

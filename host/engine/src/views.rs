@@ -202,6 +202,12 @@ impl<'a> PublisherView<'a> {
         self.engine.agenda.waiting.get(&self.key)
     }
 
+    /// Whether a move is unfinished, as it is until the copy on a Go indexer has been deleted.
+    pub fn is_moving(self) -> bool {
+        self.engine.marks.moves.contains_key(&self.id())
+            || self.holders().any(|holder| holder.role == Role::Leaving)
+    }
+
     /// Whether it is in line for the policy.
     pub fn is_queued(self) -> bool {
         self.record().turn != Turn::None
@@ -283,14 +289,18 @@ impl Engine {
         let (member, facts) = (&self.pool[slot], self.indexer_facts(slot));
         let room =
             facts.usage_percent.map(|usage| facts.freeze_at_percent.unwrap_or(100.0) - usage);
-        let growth = facts.growth_percent_per_day.filter(|&growth| growth > 0.0 && !member.frozen);
+        let fills = member.online && !member.frozen;
+        let growth = facts.growth_percent_per_day.filter(|&growth| growth > 0.0 && fills);
         let days = room.zip(growth).map(|(room, growth)| room.max(0.0) / growth);
         let software = if member.is_usher() { Software::Usher } else { Software::Go };
+        let drained = self.phase(slot) == Phase::Draining && facts.assignments == 0;
         IndexerView {
             facts,
             settings: &member.settings,
             phase: self.phase(slot),
-            reason: self.phase_reason(slot),
+            reason: drained
+                .then(|| "no active publishers are left".into())
+                .or(self.phase_reason(slot)),
             software: member.reading.as_ref().map(|_| software),
             listed: member.listed.len(),
             in_progress: member.dispatch.len(),

@@ -127,15 +127,15 @@ fn describe_holder(engine: &Engine, holder: HolderView) -> Holder {
 }
 
 fn state(view: PublisherView) -> PublisherState {
-    let has = |role| view.holders().any(|holder| holder.role == role);
+    let is_arriving = |it: HolderView| it.role == engine::Role::Arriving;
     let is_failing = |it: HolderView| it.role == engine::Role::Active && it.last_error.is_some();
     if view.waiting().is_some() {
         PublisherState::Waiting
     } else if !view.is_allowed() {
         PublisherState::Blocked
-    } else if has(engine::Role::Leaving) {
+    } else if view.is_moving() {
         PublisherState::Moving
-    } else if view.is_queued() || has(engine::Role::Arriving) {
+    } else if view.is_queued() || view.holders().any(is_arriving) {
         PublisherState::Placing
     } else if view.replicas() > view.replicas_wanted() {
         PublisherState::Surplus

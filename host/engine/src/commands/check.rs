@@ -37,8 +37,8 @@ pub enum CommandError {
     NoFindUrl(String),
     #[error("{0} cannot take it: {1}")]
     UnsafeTarget(String, Exclusion),
-    #[error("no other indexer can take it; `usher explain {0}` says why")]
-    NoTarget(PeerId),
+    #[error("no other indexer can take it ({0})")]
+    NoTarget(String),
     #[error("{0} cannot be frozen: {1}")]
     UnsafeFreeze(String, FreezeHold),
     #[error(
@@ -61,7 +61,9 @@ impl Engine {
             self.pool.entries().iter().copied().find(|&slot| matches(&self.pool[slot]))
         };
         let (id, url) = (name.parse::<PeerId>().ok(), name.trim_end_matches('/'));
-        find(&|member| member.name() == name || *member.settings.admin_url == *url)
+        let is_url = |admin: &str| admin == url || admin.strip_prefix("http://") == Some(url);
+        find(&|member| member.name() == name)
+            .or_else(|| find(&|member| is_url(&member.settings.admin_url)))
             .or_else(|| find(&|member| id.is_some() && member.id == id))
             .or_else(|| find(&|member| member.name().eq_ignore_ascii_case(name)))
             .ok_or_else(|| CommandError::UnknownIndexer(name.into()))
@@ -143,7 +145,15 @@ impl Engine {
             Some((to, Some(why))) if !self.is_safe(subject, to) => {
                 Err(CommandError::UnsafeTarget(name(to), why))
             }
-            None if !self.has_candidate(subject) => Err(CommandError::NoTarget(id)),
+            None if !self.has_candidate(subject) => {
+                let others = self.offer(subject).excluded.into_iter().filter(|it| it.0 != from);
+                let reasons: Vec<_> =
+                    others.map(|(slot, why)| format!("{}: {why}", name(slot))).collect();
+                Err(CommandError::NoTarget(match reasons.is_empty() {
+                    true => "the pool has no other".into(),
+                    false => reasons.join("; "),
+                }))
+            }
             _ => Ok(Order::Move { key, from, to }),
         }
     }

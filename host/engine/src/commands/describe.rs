@@ -1,5 +1,7 @@
 //! What a command will do and cost, in an operator's words.
 
+use usher_decision::Stance;
+
 use super::{Order, Plan};
 use crate::{
     Engine,
@@ -34,6 +36,9 @@ impl Engine {
                 name(slot),
                 its_publishers(slot),
             ),
+            Order::Lift(slot) if self.hold(slot).is_none() => {
+                format!("{} was not cordoned or drained by hand.", name(slot))
+            }
             Order::Lift(slot) => {
                 format!("{} is no longer cordoned or drained by hand.", name(slot))
             }
@@ -49,15 +54,47 @@ impl Engine {
             Order::Switch(slot, Switch::Unfreeze) => {
                 let resumed = self.resumable(slot).len();
                 format!(
-                    "{} takes new publishers again, and resumes {}. It stays frozen for {} that \
-                     have other holders.",
+                    "{} unfreezes, and resumes {}. It stays frozen for {} with other holders.",
                     name(slot),
                     counted(resumed, "publisher"),
                     self.pool[slot].listed.len() - resumed,
                 )
             }
         };
-        Plan { effects: vec![effect], ..Plan::default() }
+        let effects = [effect].into_iter().chain(self.caveat(order)).collect();
+        Plan { effects, ..Plan::default() }
+    }
+
+    /// What will keep a command from having the effect that the operator is after.
+    fn caveat(&self, order: &Order) -> Option<String> {
+        let (Order::Hold(slot, Hold::Drain) | Order::Lift(slot) | Order::Switch(slot, _)) = *order
+        else {
+            return None;
+        };
+        let (member, name) = (&self.pool[slot], self.pool[slot].name());
+        Some(match (order, &member.verdict) {
+            (Order::Hold(..), _) if !member.online => format!(
+                "{name} is offline, so that waits for it. If it is gone for good, run \
+                 `usher forget {name}`."
+            ),
+            (Order::Hold(..), _) => match self.stranded_by_freezing(slot) {
+                0 => return None,
+                stranded => {
+                    format!("{stranded} of them must stay until another indexer can take them.")
+                }
+            },
+            (Order::Lift(_), _) if member.frozen => {
+                format!("It is frozen, so it takes no publishers until `usher unfreeze {name}`.")
+            }
+            (Order::Switch(..), (Stance::Freeze, why)) => {
+                format!("The freeze policy will freeze it again: {why}.")
+            }
+            (Order::Switch(..), _) if self.hold(slot).is_some() => {
+                format!("It takes no new publishers until `usher uncordon {name}`.")
+            }
+            (_, (Stance::Open, _)) => return None,
+            (_, (_, why)) => format!("The freeze policy keeps new publishers away from it: {why}."),
+        })
     }
 
     fn describe_freeze(&self, slot: Slot) -> Plan {

@@ -3,7 +3,12 @@
 use usher_ipni::PeerId;
 
 use super::{Command, CommandError};
-use crate::{Engine, Wait, marks::Hold, pool::Standing, publishers::Key};
+use crate::{
+    Engine, Wait,
+    marks::Hold,
+    pool::{Slot, Standing},
+    publishers::Key,
+};
 
 /// How far a command has come.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,7 +31,10 @@ impl Engine {
     pub fn progress(&self, command: &Command) -> Result<Progress, CommandError> {
         let slot = match command {
             Command::Cordon(_) | Command::Uncordon(_) => return Ok(Progress::Done),
-            Command::Move { publisher, .. } => return Ok(self.progress_of_move(publisher)),
+            Command::Move { publisher, to, .. } => {
+                let to = to.as_deref().map(|to| self.entry(to)).transpose()?;
+                return Ok(self.progress_of_move(publisher, to));
+            }
             Command::Forget(_) => {
                 let owed = self.marks.rescues.keys().chain(self.marks.resyncs.publishers());
                 let owed = owed.filter(|id| self.settings.allow.admits(id));
@@ -58,9 +66,9 @@ impl Engine {
         })
     }
 
-    fn progress_of_move(&self, id: &PeerId) -> Progress {
+    fn progress_of_move(&self, id: &PeerId, to: Option<Slot>) -> Progress {
         let (Some(order), Some(publisher)) = (self.marks.moves.get(id), self.publisher(id)) else {
-            return Progress::Done;
+            return self.outcome_of_move(id, to);
         };
         if !publisher.is_allowed() {
             return Progress::Failed("the publisher is blocked".into());
@@ -71,8 +79,28 @@ impl Engine {
         Progress::Working { remaining: 1, obstacle: obstacle.or(catching_up) }
     }
 
+    /// When its target fails it, a publisher goes where it can, even back, and the move is over.
+    fn outcome_of_move(&self, id: &PeerId, to: Option<Slot>) -> Progress {
+        let Some(key) = self.publishers.find(id) else { return Progress::Done };
+        let is_on = |slot| self.publishers[key].is_active_on(slot, &self.pool);
+        let last_move = self.marks.recent_moves.get(id).and_then(|moves| moves.last());
+        let from = last_move.and_then(|last| self.pool.find(&last.from));
+        let mishap = match (from, to) {
+            (_, Some(to)) if is_on(to) => return Progress::Done,
+            (Some(from), _) if is_on(from) => format!("is still on {}", self.pool[from].name()),
+            (_, Some(to)) if self.pool.unread() == 0 => {
+                format!("did not get to {}", self.pool[to].name())
+            }
+            _ => return Progress::Done,
+        };
+        Progress::Failed(format!("the publisher {mishap}; `usher status {id}` shows why"))
+    }
+
     fn progress_of(&self, remaining: usize, keys: impl IntoIterator<Item = Key>) -> Progress {
-        let mut waits = keys.into_iter().filter_map(|key| self.agenda.waiting.get(&key));
+        let waits = keys.into_iter().filter_map(|key| self.agenda.waiting.get(&key));
+        // These two are routine steps, and pass by themselves.
+        let mut waits =
+            waits.filter(|wait| !matches!(wait, Wait::Audit | Wait::ProviderRecords(_)));
         match remaining {
             0 => Progress::Done,
             _ => Progress::Working { remaining, obstacle: waits.next().map(Wait::to_string) },

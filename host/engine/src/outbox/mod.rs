@@ -238,7 +238,10 @@ impl Outboxes {
     }
 
     pub(crate) fn open(&mut self, target: Target, url: &Arc<str>) {
-        self.by_target.entry(target).or_default().url = url.clone();
+        let outbox = self.by_target.entry(target).or_default();
+        if outbox.url != *url {
+            (outbox.url, outbox.failing) = (url.clone(), None);
+        }
     }
 
     pub(crate) fn close(&mut self, target: Target) {

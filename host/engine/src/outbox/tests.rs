@@ -148,3 +148,13 @@ fn a_forward_url_that_stays_keeps_its_queue_and_one_that_goes_frees_it() {
     fixture.outboxes.set_forwards(&["http://other".into()]);
     assert_eq!((fixture.outboxes.bytes(), fixture.outboxes.forwards().len()), (0, 1));
 }
+
+#[test]
+fn a_corrected_url_is_not_blamed_for_the_old_one() {
+    let mut fixture = Fixture::with(Lane::Known, 0..1);
+    fixture.outboxes.edit(TARGET, |outbox| outbox.failing = Some((Time(1), "status 404".into())));
+    fixture.outboxes.open(TARGET, &"http://target".into());
+    assert!(fixture.outbox().failing.is_some());
+    fixture.outboxes.open(TARGET, &"http://corrected".into());
+    assert_eq!((fixture.outbox().failing.clone(), fixture.outbox().owed()), (None, 1));
+}

@@ -55,6 +55,7 @@ fn a_move_off_a_go_indexer_deletes_the_old_copy_only_once_the_new_one_is_whole()
         world.engine().progress(&move_to(P, B)),
         Ok(Progress::Working { remaining: 1, obstacle })
     );
+    assert!(world.engine().publisher(&P.id()).unwrap().is_moving());
     world.settle();
     assert_eq!([world.ads(A, P), world.ads(B, P)], [vec![], vec![1]]);
 }
@@ -155,7 +156,7 @@ fn a_refusal_says_why() {
         (Command::Cordon("zeus".into()), "no indexer is called zeus"),
         (move_to(Q, A), "nothing to move"),
         (move_to(P, B), "b cannot take it: frozen"),
-        (anywhere, "no other indexer can take it"),
+        (anywhere, "no other indexer can take it (b: frozen; c: frozen)"),
         (Command::Freeze(A.name()), "fewer than 1 unfrozen indexers would be left"),
         (Command::Unfreeze(B.name()), "b is a Go indexer"),
         (Command::Unfreeze(C.name()), "c is 96.0% full and would freeze itself again"),
@@ -163,4 +164,25 @@ fn a_refusal_says_why() {
         let refusal = world.refusal(command);
         assert!(refusal.contains(why), "{refusal}");
     }
+}
+
+#[test]
+fn a_plan_says_what_stands_in_its_way() {
+    let mut world = pool_with_p_on_a(&[Usher, Usher]);
+    let caveat = |world: &mut World, command| {
+        let now = world.now;
+        world.host().engine.plan_command(now, &command).unwrap().effects[1..].concat()
+    };
+    assert_eq!(caveat(&mut world, Command::Drain(A.name())), "");
+    world.order(Command::Cordon(B.name()));
+    assert!(caveat(&mut world, Command::Drain(A.name())).starts_with("1 of them must stay"));
+    world.order(Command::Freeze(B.name()));
+    assert!(caveat(&mut world, Command::Uncordon(B.name())).contains("`usher unfreeze b`"));
+    assert!(caveat(&mut world, Command::Unfreeze(B.name())).contains("`usher uncordon b`"));
+    world.order(Command::Cordon(A.name()));
+    assert_eq!(world.concerns(), ["no indexer takes new publishers, so the next one will wait"]);
+    world.set_health(A, Health::Down);
+    world.run(10);
+    assert!(caveat(&mut world, Command::Drain(A.name())).starts_with("a is offline"));
+    assert_eq!(world.engine().indexer("a").unwrap().time_until_full, None);
 }

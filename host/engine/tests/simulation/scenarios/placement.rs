@@ -60,7 +60,7 @@ fn one_replica_is_held_back_for_each_unread_indexer() {
     });
     world.advertise(P);
     assert_eq!(world.active(P), [B]);
-    assert_eq!(world.concerns()[0], "a has never answered: connection refused");
+    assert_eq!(world.concerns()[0], "a has not been read yet: connection refused");
     world.set_health(A, Health::Up);
     world.settle();
     assert_eq!(world.active(P), [A, B]);
