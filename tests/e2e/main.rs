@@ -6,6 +6,7 @@ mod demo;
 mod gateway;
 mod host;
 mod indexer;
+mod operate;
 mod simulate;
 
 /// The binary under test.

@@ -4,7 +4,7 @@ mod admin;
 mod announces;
 mod lifecycle;
 mod policies;
-mod pool;
+pub(crate) mod pool;
 mod reload;
 mod rollout;
 mod swap_load;
@@ -52,7 +52,7 @@ impl Pool {
 }
 
 /// Runs of spaces count as one, so that a check does not depend on the width of a column.
-fn contains(output: &str, expected: &str) -> Result<()> {
+pub(crate) fn contains(output: &str, expected: &str) -> Result<()> {
     let words = output.split_whitespace().collect::<Vec<_>>().join(" ");
     ensure!(words.contains(expected), "no {expected:?} in:\n{output}");
     Ok(())

@@ -1,0 +1,7 @@
+//! An operator's tasks, on real indexers and signed chains: none loses a multihash or indexes one
+//! twice.
+
+mod membership;
+mod pool;
+mod steering;
+mod story;
