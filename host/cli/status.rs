@@ -14,6 +14,7 @@ use crate::explain::{print_history, print_publisher};
 use crate::policy::rollout::{comparison_summary, version_name};
 use crate::term::{self, Text, count, heading, number, or_dash, say, table, text};
 
+const CONCERNS_SHOWN: usize = 20;
 const WAITING_SHOWN: usize = 10;
 const EVENTS_SHOWN: usize = 10;
 
@@ -146,7 +147,7 @@ fn print_attention(concerns: &[Concern]) {
     } else {
         say(text("Needs attention").bold());
     }
-    let rows = concerns.iter().flat_map(|Concern { severity, problem, remedy }| {
+    let rows = concerns.iter().take(CONCERNS_SHOWN).flat_map(|Concern { severity, problem, remedy }| {
         let label = match severity {
             Severity::Critical => text("critical").bad().bold(),
             Severity::Warning => text("warning").warning(),
@@ -155,6 +156,7 @@ fn print_attention(concerns: &[Concern]) {
         [[label, text(problem)], [text(""), text(remedy).dim()]]
     });
     table(None, rows);
+    term::and_more(concerns.len() as u64, CONCERNS_SHOWN);
 }
 
 fn indexer_row(indexer: &Indexer) -> [Text; 8] {

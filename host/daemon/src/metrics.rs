@@ -129,6 +129,8 @@ async fn scrape(State(host): State<Arc<Host>>) -> Response {
         );
         let config_error = i64::from(host.config.read().error.is_some());
         own.register("config_error", "1 if the file is refused", ConstGauge::new(config_error));
+        let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+        own.register("tasks", "Connections and calls under way", ConstGauge::new(tasks as i64));
         let status = host.status();
         register_host(own, &status);
         register_indexers(own, &status.indexers);

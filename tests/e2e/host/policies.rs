@@ -74,7 +74,15 @@ async fn a_bad_version_leaves_the_last_good_one_in_force_even_across_a_restart()
     pool.host.edit_config(probe(good.clone()))?;
     pool.in_force(PROBE, &good).await?;
 
-    for (bytes, error) in [(&PROBE[..5000], "cut short"), (b"fn main() {}", "not WebAssembly")] {
+    let mut future = PROBE.to_vec();
+    for at in (0..PROBE.len()).filter(|&at| PROBE[at..].starts_with(b"@1.0.0")) {
+        future[at + 1] = b'2';
+    }
+    for (bytes, error) in [
+        (&PROBE[..5000], "cut short"),
+        (b"fn main() {}", "not WebAssembly"),
+        (&future, "built for usher:policy version"),
+    ] {
         fs::write(pool.file("probe.wasm"), bytes)?;
         survives(&pool, error).await?;
     }
