@@ -8,9 +8,9 @@ mod host {
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use host::pool::Pool;
-use host::swap_load::{self, resident};
+use host::swap_load;
 use serde_json::json;
 use usher_demo::{call, eventually};
 use usher_ipni::PeerId;
@@ -42,9 +42,9 @@ async fn swaps() -> Result<()> {
     let [median, p99, worst] = [50, 99, 100].map(|rank| delays[(delays.len() - 1) * rank / 100]);
     println!("{SWAPS} swaps during {} announces, with nothing lost", report.announces);
     println!("  file write to first decision: median {median} ms, p99 {p99} ms, worst {worst} ms");
-    let tenths = report.resident_mib.chunks(SWAPS as usize / 10);
-    let means: Vec<_> = tenths.map(|it| it.iter().sum::<f64>() / it.len() as f64).collect();
-    println!("  resident MiB, by tenths of the run: {means:.0?}");
+    let tenths = report.resident_kib.chunks(SWAPS as usize / 10);
+    let means: Vec<_> = tenths.map(|it| it.iter().sum::<u64>() / it.len() as u64 / 1024).collect();
+    println!("  resident MiB, by tenths of the run: {means:?}");
     Ok(())
 }
 
@@ -61,19 +61,23 @@ async fn scale() -> Result<()> {
     println!("{INDEXERS} indexers and {PUBLISHERS} publishers");
     let start = Instant::now();
     pool.host.process.restart().await?;
-    let pid = pool.host.process.id().context("the host is gone")?;
+    let process = &pool.host.process;
     ensure!(pool.announce(PUBLISHERS).await? == 204);
     eventually("a placement", async || pool.holder(PUBLISHERS)).await?;
     println!(
-        "  start to first placement: {:.2?}, {:.2} s of CPU",
+        "  start to first placement: {:.2?}, {:.2?} of CPU",
         start.elapsed(),
-        cpu_seconds(pid)?
+        process.cpu_time()?
     );
 
-    let before = cpu_seconds(pid)?;
+    let before = process.cpu_time()?;
     tokio::time::sleep(IDLE).await;
-    let share = (cpu_seconds(pid)? - before) / IDLE.as_secs_f64();
-    println!("  idle: {:.1}% of a core, {:.0} MiB resident", share * 100.0, resident(pid)?);
+    let share = (process.cpu_time()? - before).div_duration_f64(IDLE);
+    println!(
+        "  idle: {:.1}% of a core, {} MiB resident",
+        share * 100.0,
+        process.figure("status", "VmRSS")? / 1024
+    );
 
     let start = Instant::now();
     ensure!(pool.host.run(&["status"]).await?.status.success());
@@ -87,10 +91,4 @@ async fn scale() -> Result<()> {
         println!("  GET {path:.28}: {:.0?}", start.elapsed());
     }
     Ok(())
-}
-
-fn cpu_seconds(pid: u32) -> Result<f64> {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"))?;
-    let user_and_system = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
-    Ok(user_and_system.map(str::parse::<f64>).sum::<Result<f64, _>>()? / 100.0)
 }

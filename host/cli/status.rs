@@ -147,14 +147,15 @@ fn print_attention(concerns: &[Concern]) {
     } else {
         say(text("Needs attention").bold());
     }
-    let rows = concerns.iter().take(CONCERNS_SHOWN).flat_map(|Concern { severity, problem, remedy }| {
-        let label = match severity {
-            Severity::Critical => text("critical").bad().bold(),
-            Severity::Warning => text("warning").warning(),
-            Severity::Note => text("note").dim(),
-        };
-        [[label, text(problem)], [text(""), text(remedy).dim()]]
-    });
+    let rows =
+        concerns.iter().take(CONCERNS_SHOWN).flat_map(|Concern { severity, problem, remedy }| {
+            let label = match severity {
+                Severity::Critical => text("critical").bad().bold(),
+                Severity::Warning => text("warning").warning(),
+                Severity::Note => text("note").dim(),
+            };
+            [[label, text(problem)], [text(""), text(remedy).dim()]]
+        });
     table(None, rows);
     term::and_more(concerns.len() as u64, CONCERNS_SHOWN);
 }

@@ -17,7 +17,9 @@ use usher_demo::{call, eventually};
 async fn swaps_under_load_lose_nothing_and_each_decision_has_one_version() -> Result<()> {
     let report = swap_load::run(6).await?;
     assert_eq!(report.write_to_decision_ms.len(), 6);
-    assert!(report.announces > 6 && report.resident_mib.len() == 6);
+    assert!(report.announces > 6);
+    // Only a gross leak shows in so few swaps; the benchmark makes a thousand.
+    assert!(report.resident_kib.iter().all(|&kib| kib < 2 * report.resident_kib[0]));
     Ok(())
 }
 

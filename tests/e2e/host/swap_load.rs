@@ -20,8 +20,8 @@ pub(crate) struct Report {
     pub(crate) announces: u64,
     /// For each swap.
     pub(crate) write_to_decision_ms: Vec<u64>,
-    /// The host's, after each swap.
-    pub(crate) resident_mib: Vec<f64>,
+    /// The host's, after each swap. Known only on Linux.
+    pub(crate) resident_kib: Vec<u64>,
 }
 
 struct Version {
@@ -37,7 +37,7 @@ pub(crate) async fn run(swaps: u32) -> Result<Report> {
     let mut pool = Pool::start(&["a", "b", "c"], probe(json!({}))).await?;
     pool.in_force(PROBE, &json!({})).await?;
     let first = Version { digest: digest(PROBE, &json!({})), voice: "picked", written_ms: 0 };
-    let (mut versions, mut resident_mib) = (vec![first], Vec::new());
+    let (mut versions, mut resident_kib) = (vec![first], Vec::new());
     let (announces, done) = (Cell::new(0), Cell::new(false));
 
     let load = async {
@@ -61,7 +61,7 @@ pub(crate) async fn run(swaps: u32) -> Result<Report> {
             pool.in_force(&module, &json!({})).await?;
             pool.place(PUBLISHERS + u64::from(swap)).await?;
             versions.push(Version { digest, voice, written_ms });
-            resident_mib.push(resident(pool.host.process.id().context("the host is gone")?)?);
+            resident_kib.extend(pool.host.process.figure("status", "VmRSS"));
         }
         done.set(true);
         Ok(())
@@ -81,7 +81,7 @@ pub(crate) async fn run(swaps: u32) -> Result<Report> {
         ensure!(pool.stubs.iter().any(|(_, stub)| has_head(stub)), "announce {sent} was lost");
     }
     let write_to_decision_ms = check_log(&pool, &versions, publishers.len())?;
-    Ok(Report { announces, write_to_decision_ms, resident_mib })
+    Ok(Report { announces, write_to_decision_ms, resident_kib })
 }
 
 /// Returns how long after it was written each new version first decided.
@@ -107,11 +107,4 @@ fn check_log(pool: &Pool, versions: &[Version], publishers: usize) -> Result<Vec
     }
     ensure!(decided.len() == publishers, "{} of {publishers} are logged", decided.len());
     Ok(delays)
-}
-
-/// A process's resident memory in MiB, which is known only on Linux.
-pub(crate) fn resident(pid: u32) -> Result<f64> {
-    let Ok(status) = fs::read_to_string(format!("/proc/{pid}/status")) else { return Ok(f64::NAN) };
-    let kib = status.split("VmRSS:").nth(1).and_then(|rest| rest.split_whitespace().next());
-    Ok(kib.context("no VmRSS")?.parse::<f64>()? / 1024.0)
 }
