@@ -22,10 +22,17 @@ if [[ $(rustc --version) != "rustc $version "* ]]; then
 fi
 # These would replace the flags that keep this machine's paths out of the modules.
 unset RUSTFLAGS CARGO_ENCODED_RUSTFLAGS
+export CARGO_INCREMENTAL=0 CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$policies/target}
 
-for manifest in "$policies"/*/Cargo.toml; do
+# Cargo obeys a .cargo/config.toml in any folder above the checkout, so build a copy elsewhere.
+copy=$(mktemp -d)
+trap 'rm -rf "$copy"' EXIT
+tar -C "$policies/.." --exclude=policies/target -cf - policies wit | tar -C "$copy" -xmf -
+
+for manifest in "$copy"/policies/*/Cargo.toml; do
     crate=$(dirname "$manifest")
     if [[ $crate != */sdk ]]; then
         "$USHER" policy build "$crate" --output "$output/$(basename "$crate").wasm"
     fi
 done
+cp "$copy/policies/Cargo.lock" "$policies"
