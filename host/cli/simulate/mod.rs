@@ -128,15 +128,23 @@ fn contenders(args: &Args, live: Option<&Live>) -> Result<Vec<Contender>> {
             load_policy(&sandbox, &spec).and_then(|it| Ok(it.require(kind).map(|()| it)?));
         policy.map(Some).with_context(|| format!("--{} {spec}", kind.name()))
     };
-    let placement = standby(Interface::Placement, &args.placement, "least-assigned")?;
-    let placement = placement.map_or_else(|| load_policy(&sandbox, "least-assigned"), Ok)?;
-    let freeze = standby(Interface::Freeze, &args.freeze, "watermark")?;
-    let base = Contender { freeze, ..Contender::new(placement) };
-    let contender = |spec: &String| {
-        let contender = base.with(&load_policy(&sandbox, spec)?, args.rebalance)?;
-        anyhow::Ok(Contender { name: spec.clone(), ..contender })
+    let policies = args.policy.iter().map(|spec| load_policy(&sandbox, spec));
+    let policies = policies.collect::<Result<Vec<_>>>()?;
+    // A live host's module may not be on this machine, so it is read only if it would be used.
+    let if_needed = |kind, flag, usual| match policies.iter().all(|it| it.exports(kind)) {
+        true => Ok(policies.first().cloned()),
+        false => standby(kind, flag, usual),
     };
-    let contenders: Vec<_> = args.policy.iter().map(contender).collect::<Result<_>>()?;
+    let placement = if_needed(Interface::Placement, &args.placement, "least-assigned")?;
+    let placement =
+        placement.context("something must place publishers; name it with --placement")?;
+    let freeze = if_needed(Interface::Freeze, &args.freeze, "watermark")?;
+    let base = Contender { freeze, ..Contender::new(placement) };
+    let contender = |(spec, policy): (&String, _)| {
+        anyhow::Ok(Contender { name: spec.clone(), ..base.with(policy, args.rebalance)? })
+    };
+    let contenders: Vec<_> =
+        args.policy.iter().zip(&policies).map(contender).collect::<Result<_>>()?;
     if args.rebalance && contenders.iter().all(|it| it.rebalance.is_none()) {
         eprintln!("warning: --rebalance does nothing, since no --policy can move publishers");
     }

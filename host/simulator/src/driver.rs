@@ -33,6 +33,7 @@ pub(crate) fn run(world: &World, contender: &Contender, progress: &dyn Fn(f64)) 
         incidents: &world.incidents,
         recorder: Recorder::new(world),
         next_poll: 0,
+        just_froze: false,
         progress: Progress {
             report: progress,
             reported: 0.0,
@@ -58,6 +59,7 @@ struct Driver<'a> {
     incidents: &'a [Incident],
     recorder: Recorder<'a>,
     next_poll: Millis,
+    just_froze: bool,
     progress: Progress<'a>,
 }
 
@@ -129,6 +131,10 @@ impl Driver<'_> {
             self.engine
                 .handle_settings(self.now(), settings, |url| self.pool.id_at(url))
                 .expect("no indexer ever leaves a scenario");
+            // The host freezes one indexer for each round of verdicts, so others may be in line.
+            if std::mem::take(&mut self.just_froze) {
+                self.engine.handle_policy_change(self.now());
+            }
         }
     }
 
@@ -149,6 +155,7 @@ impl Driver<'_> {
             self.engine.handle_reply(self.now(), call.id, outcome);
             while let Some((indexer, by_itself)) = self.pool.freezes.pop() {
                 self.recorder.note_freeze(&self.pool, indexer, by_itself);
+                self.just_froze = true;
                 self.next_poll = self.next_poll.min(self.pool.now + NOTICE);
             }
         }

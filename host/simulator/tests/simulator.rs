@@ -75,6 +75,19 @@ fn a_freeze_policy_acts_before_the_indexers_do_so_that_nobody_waits_for_a_poll()
 }
 
 #[test]
+fn indexers_that_pass_the_mark_together_do_not_wait_a_poll_each() {
+    let text = r#"
+        duration = "1d"
+        poll_interval = "6h"
+        indexers = [{ count = 5, capacity = "1TB", used_percent = 91 }, { capacity = "1TB" }]
+        publishers = [{ count = 6, placed = true }]
+    "#;
+    let outcome = run(text, &COUNTING.with(&policy("watermark"), false).unwrap());
+    assert_eq!(outcome.frozen.len(), 5);
+    assert!(outcome.frozen[4].at_seconds < 30.0, "{:?}", outcome.frozen);
+}
+
+#[test]
 fn balanced_fills_unequal_disks_together() {
     let figures = run(UNEVEN, &balanced(false)).figures;
     assert_eq!((figures.freezes, figures.handoffs), (0.0, 0.0));

@@ -40,7 +40,7 @@ pub(crate) enum Software {
 }
 
 impl Software {
-    /// As measured; see `docs/scaling.md`.
+    /// Of a large index; see `docs/scaling.md`.
     pub(crate) fn bytes_per_multihash(self) -> f64 {
         match self {
             Self::Usher => 19.0,
