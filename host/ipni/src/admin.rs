@@ -43,7 +43,10 @@ pub struct UsherStatus {
     pub freeze_at_percent: Option<f64>,
     /// How many multihashes it holds.
     pub multihashes: u64,
-    /// What stops it from storing anything, such as a full disk.
+    /// Which folder is at the threshold for freezing, if it is. That is no fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub full: Option<String>,
+    /// Why its writes are failing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }

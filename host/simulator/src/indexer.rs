@@ -66,7 +66,7 @@ impl<'a> Indexer<'a> {
             used_bytes: self.used_bytes as u64,
             freeze_at_percent: Some(self.freeze_at_percent()),
             multihashes: (self.used_bytes / self.plan.group.software.bytes_per_multihash()) as u64,
-            error: None,
+            ..UsherStatus::default()
         });
         Status { frozen: self.frozen, id: self.id(), usage: self.usage_percent(), usher }
     }

@@ -86,7 +86,8 @@ async fn status(State(shared): Node) -> Reply {
             used_bytes: usage.map_or(0, |usage| usage.used),
             freeze_at_percent: disk.freeze_at_percent,
             multihashes: node.live,
-            error: fault.or_else(|| disk.fullness(store, 0)),
+            full: disk.fullness(store, 0),
+            error: fault,
         }),
     }))
 }

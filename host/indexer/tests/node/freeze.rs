@@ -74,7 +74,9 @@ async fn unfreezing_is_refused_while_usage_is_at_the_threshold() -> Result<()> {
     assert!(status == 409 && why.contains("--freeze-at-percent"), "{status} {why}");
     let status = node.status().await?;
     assert!(status.frozen);
-    assert!(status.usher.unwrap().error.unwrap().contains(node.folder.path().to_str().unwrap()));
+    let usher = status.usher.unwrap();
+    assert!(usher.full.unwrap().contains(node.folder.path().to_str().unwrap()));
+    assert_eq!(usher.error, None, "a host would report it as critical");
     Ok(())
 }
 
