@@ -15,6 +15,8 @@ pub(super) struct Pool {
     pub(super) host: Host,
     pub(super) publishers: Vec<Publisher>,
     indexers: Vec<Indexer>,
+    /// They keep their ports, which the host still calls, from other tests.
+    destroyed: Vec<Indexer>,
     ledger: Vec<Entry>,
     lab: Lab,
 }
@@ -39,7 +41,8 @@ impl Pool {
             indexers.push(start_indexer(&lab, &name.to_string()).await?);
         }
         let host = lab.host("host", &Vec::from_iter(&indexers), configure).await?;
-        let pool = Self { host, publishers: Vec::new(), indexers, ledger: Vec::new(), lab };
+        let pool =
+            Self { host, publishers: vec![], indexers, destroyed: vec![], ledger: vec![], lab };
         pool.is_read().await?;
         Ok(pool)
     }
@@ -61,7 +64,8 @@ impl Pool {
 
     /// Kills an indexer for good. It stays in the config until [`Self::list_indexers`].
     pub(super) fn destroy(&mut self, name: &str) {
-        self.indexers.retain(|it| it.name != name);
+        self.indexer(name).process.kill();
+        self.destroyed.extend(self.indexers.extract_if(.., |it| it.name == name));
     }
 
     /// Makes the config list just the living indexers, at their true URLs.
