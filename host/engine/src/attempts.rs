@@ -113,6 +113,8 @@ pub(crate) struct Dispatch {
     unsettled: Vec<Key>,
     /// By then, no call made so far can still take effect.
     pub(crate) quiet_at: Time,
+    /// The same, for the calls that the host has given up on.
+    pub(crate) stragglers_until: Time,
     pub(crate) unresponsive_until: Time,
 }
 
@@ -274,6 +276,7 @@ impl Engine {
         let Some(attempt) = self.publishers[key].attempt_mut(slot) else { return };
         if let Ending::Lost(_) = ending {
             attempt.lost_at = Some(self.now);
+            self.pool[slot].dispatch.stragglers_until = self.now + STRAGGLER_GRACE;
         }
         let at = match (&ending, attempt.lost_at) {
             (Ending::CalledOff, Some(lost_at)) => lost_at + STRAGGLER_GRACE,

@@ -73,6 +73,7 @@ impl Engine {
 
     /// Once this holder is gone, nothing might show that there is a gap.
     pub(crate) fn mend_hidden_gap(&mut self, key: Key, slot: Slot) {
+        self.mend_gap_named_by(key, slot);
         let publisher = &self.publishers[key];
         let mut arriving = publisher.attempts.iter().filter(|attempt| attempt.action.activates());
         if self.was_taken_back(publisher) || arriving.any(|it| publisher.holding(it.slot).is_some())
@@ -84,10 +85,15 @@ impl Engine {
     /// An indexer is about to hold a publisher again. If it lost its part of the chain, or is the
     /// only one to name a holder that did, the line would then look whole.
     pub(crate) fn mend_on_return(&mut self, key: Key, slot: Slot) {
+        self.mend_gap_named_by(key, slot);
+        if self.gaps(key).any(|lost| Some(lost) == self.pool[slot].id) {
+            self.order_resync(key, slot);
+        }
+    }
+
+    fn mend_gap_named_by(&mut self, key: Key, slot: Slot) {
         let holding = self.publishers[key].holding(slot);
-        if self.gaps(key).any(|lost| Some(lost) == self.pool[slot].id)
-            || holding.is_some_and(|holding| self.gap_before(key, holding).is_some())
-        {
+        if holding.and_then(|it| self.gap_before(key, it)).is_some() {
             self.order_resync(key, slot);
         }
     }

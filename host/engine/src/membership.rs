@@ -151,9 +151,9 @@ impl Engine {
         self.outboxes.open(fresh.into(), &settings.ingest_url);
         self.pool.configure(fresh, settings);
         let old = &self.pool[slot];
-        if !old.dispatch.is_idle() || old.switching.is_under_way() {
-            self.pool[fresh].survey.not_before = old.dispatch.quiet_at;
-        }
+        let is_busy = !old.dispatch.is_idle() || old.switching.is_under_way();
+        self.pool[fresh].survey.not_before =
+            if is_busy { old.dispatch.quiet_at } else { old.dispatch.stragglers_until };
         let entries = self.pool.entries().iter();
         self.pool.set_entries(entries.map(|&old| if old == slot { fresh } else { old }).collect());
         self.poll_now(fresh);

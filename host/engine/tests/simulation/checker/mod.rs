@@ -56,8 +56,10 @@ pub struct Checker {
     may_repeat: BTreeSet<Pub>,
     /// The publishers that lost a holder, or its content.
     damaged: BTreeSet<Pub>,
-    /// The publishers that came back to an indexer that once listed them, and who sent them.
-    returned: BTreeSet<(Pub, Sender)>,
+    /// When each indexer last lost its content.
+    emptied: BTreeMap<Site, u64>,
+    /// The publishers that came back to an indexer that once listed them.
+    returned: BTreeSet<(Pub, Return)>,
     /// The publishers whose content was deleted from a Go indexer.
     purged: BTreeSet<Pub>,
     /// Whether some host has lacked the marks that another made.
@@ -65,9 +67,10 @@ pub struct Checker {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Sender {
-    Host,
-    Hand,
+enum Return {
+    Seen,
+    /// By hand, or before the host could see that the indexer had lost it.
+    Unseen,
 }
 
 /// What a host knew when it made a call.
@@ -118,7 +121,7 @@ impl Checker {
         for publisher in indexer.activated.drain(..) {
             self.activations.insert((publisher, site), (moment, None));
             if !self.ever_listed.insert((publisher, site)) {
-                self.returned.insert((publisher, Sender::Hand));
+                self.returned.insert((publisher, Return::Unseen));
             }
             self.may_repeat.insert(publisher);
         }
@@ -129,6 +132,8 @@ impl Checker {
 
     /// An indexer's content is gone.
     pub fn lost(&mut self, indexer: &Indexer) {
+        let moment = self.moment();
+        self.emptied.insert(Site::of_id(&indexer.id), moment);
         indexer.chains.keys().for_each(|&publisher| self.lost_part_of(publisher));
     }
 
@@ -140,9 +145,9 @@ impl Checker {
     /// The limits that `docs/reliability.md` owns up to: a gap that the lists no longer show, and
     /// that no one host saw opening.
     fn may_hide_gap(&self, publisher: Pub) -> bool {
-        let returned = |sender| self.returned.contains(&(publisher, sender));
+        let returned = |how| self.returned.contains(&(publisher, how));
         let unwatched =
-            returned(Sender::Hand) || (returned(Sender::Host) && self.hosts_started > 1);
+            returned(Return::Unseen) || (returned(Return::Seen) && self.hosts_started > 1);
         (self.damaged.contains(&publisher) && unwatched)
             || (self.purged.contains(&publisher) && self.marks_lost)
     }
@@ -164,7 +169,12 @@ impl Checker {
         for publisher in std::mem::take(&mut indexer.activated) {
             let activation = (self.moment(), Some(flight.host));
             if self.activations.insert((publisher, site), activation).is_some() {
-                self.returned.insert((publisher, Sender::Host));
+                let is_outdated = |&(of, list_as_of): &(Site, u64)| {
+                    of == site && self.emptied.get(&site) > Some(&list_as_of)
+                };
+                let unseen = flight.basis.lists.iter().any(is_outdated);
+                self.returned.insert((publisher, Return::Seen));
+                self.returned.extend(unseen.then_some((publisher, Return::Unseen)));
             }
             self.check_surplus(machines, flight, newest, publisher);
         }
@@ -199,7 +209,7 @@ impl Checker {
             then != now || self.replication_changed.get(&publisher) > Some(&flight.basis.moment);
         // The lines of several replicas cannot be told apart once one indexer has been in two, nor
         // while a successor may be among the unread.
-        let tangled = self.returned.contains(&(publisher, Sender::Host))
+        let tangled = self.returned.contains(&(publisher, Return::Seen))
             || flight.basis.lists.iter().any(|&(_, list_as_of)| list_as_of == 0);
         self.may_repeat.extend((outdated || (tangled && now > 1)).then_some(publisher));
         if known.len() > now && !outdated {
