@@ -77,7 +77,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         poll_interval: args.poll_interval,
     })
     .await?;
-    println!("Indexer is ready");
+    crate::term::say("Indexer is ready");
     shutdown.cancelled().await;
     indexer.close_ports().await;
     Ok(())

@@ -14,7 +14,7 @@ mod status;
 mod steer;
 mod term;
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 use usher_net::{logs, printable};
@@ -53,6 +53,10 @@ enum Command {
     Policy(policy::Args),
     Simulate(simulate::Args),
     Completions(completions::Args),
+    #[command(name = usher_daemon::COMPILE_COMMAND, hide = true)]
+    Compile {
+        cache: PathBuf,
+    },
 }
 
 impl Command {
@@ -69,6 +73,7 @@ impl Command {
             Self::Policy(args) => policy::run(args),
             Self::Simulate(args) => block_on(simulate::run(args)),
             Self::Completions(args) => completions::run(args),
+            Self::Compile { cache } => usher_daemon::compile_stdin(&cache),
         }
     }
 }

@@ -35,7 +35,7 @@ use usher_net::{CancellationToken, FileWatcher, ListenAddr, ServerLimits, serve}
 
 use crate::announces::Reception;
 use crate::host::Host;
-pub use crate::policies::is_builtin;
+pub use crate::policies::{COMPILE_COMMAND, compile_stdin, is_builtin};
 use crate::reload::Reloader;
 use crate::state::StateDir;
 
@@ -63,7 +63,8 @@ pub struct Options {
     pub state_dir: Option<PathBuf>,
 }
 
-/// A running host. Its threads last as long as the process, so a process runs one.
+/// A running host. Its threads last as long as the process, so a process runs one. The program
+/// must also answer to [`COMPILE_COMMAND`].
 pub struct Daemon {
     host: Arc<Host>,
     announce_addr: Option<SocketAddr>,

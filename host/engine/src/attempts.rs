@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// The most calls about publishers out to one indexer at once.
-const WINDOW: usize = 32;
+const WINDOW: usize = 16;
 /// A call that went unanswered is repeated first: if the original turns up late, no harm is done.
 const TRIES: u8 = 2;
 /// An indexer that answers other calls is taken to have dropped one that it has sat on this long

@@ -7,7 +7,8 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
-use prometheus_client::encoding::text::encode;
+use prometheus_client::encoding::text::{encode, encode_registry};
+use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -18,10 +19,13 @@ pub fn router(registry: Arc<Registry>) -> Router {
     Router::new().route("/metrics", scrape.clone()).route("/metrics/", scrape)
 }
 
-/// The answer to one scrape.
+/// The answer to one scrape: `registry`, and what every process reports.
 pub fn response(registry: &Registry) -> Response {
+    let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    let mut common = Registry::default();
+    common.register("usher_tasks", "Asynchronous tasks alive", ConstGauge::new(tasks as i64));
     let mut text = String::new();
-    match encode(&mut text, registry) {
+    match encode_registry(&mut text, &common).and_then(|()| encode(&mut text, registry)) {
         Ok(()) => ([(CONTENT_TYPE, OPEN_METRICS)], text).into_response(),
         Err(_) => {
             (StatusCode::INTERNAL_SERVER_ERROR, "cannot encode the metrics\n").into_response()

@@ -9,6 +9,8 @@ use tokio_util::sync::CancellationToken;
 ///
 /// Call it inside the runtime, before telling anyone that the process is ready.
 pub fn shutdown_signal() -> io::Result<CancellationToken> {
+    // A limit on file size would otherwise kill the process, where it should fail one write.
+    _ = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut next = async move || {

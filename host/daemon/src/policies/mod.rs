@@ -4,6 +4,7 @@
 //! over in one step, so each decision is made by exactly one. Every method here may block.
 
 mod compare;
+mod compiler;
 mod version;
 
 use std::path::Path;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 pub(crate) use compare::{Shadow, replay};
+pub use compiler::{COMPILE_COMMAND, compile_stdin};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};

@@ -12,9 +12,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use usher_sandbox::{Compiled, Digest, Policy, Sandbox, read_module};
 
+use super::compiler;
 use crate::api::PolicyVersion;
 use crate::state::{StateDir, create_private};
 
+const CACHE: &str = "compiled";
 const MODULES: &str = "modules";
 
 /// All that it takes to load a version again.
@@ -99,7 +101,9 @@ impl Library {
         if let Some(loaded) = in_use.iter().find(|it| it.version.module == module.digest) {
             return Ok(loaded.policy.compiled().clone());
         }
-        Ok(self.sandbox()?.compile(&module.bytes)?)
+        let sandbox = self.sandbox()?;
+        compiler::fill_cache(&self.state.path(CACHE), &module.bytes)?;
+        Ok(sandbox.compile(&module.bytes)?)
     }
 
     pub(super) fn configure(
@@ -146,7 +150,7 @@ impl Library {
     fn sandbox(&self) -> anyhow::Result<&Sandbox> {
         let sandbox = self.sandbox.get_or_init(|| {
             // Without a cache a start is slower, and nothing else.
-            let cache = self.state.path("compiled");
+            let cache = self.state.path(CACHE);
             let cache = create_private(&cache).is_ok().then_some(cache.as_path());
             Sandbox::new(cache).map_err(|error| format!("{error:#}"))
         });

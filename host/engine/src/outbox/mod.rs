@@ -7,7 +7,7 @@ use usher_ipni::{Announce, PeerId};
 use crate::{IndexMap, Time, announces::weight, pool::Slot};
 
 /// The most announces out to one target at once.
-const WINDOW: usize = 32;
+const WINDOW: usize = 16;
 /// After this many first tries fail in a row, the fault lies with the target, not the announces.
 const FAILURES_BEFORE_PAUSE: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
