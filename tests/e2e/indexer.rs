@@ -80,7 +80,6 @@ async fn a_failing_disk_is_reported_while_lookups_go_on_and_ingest_recovers() ->
 
     let (lab, p) = (Lab::new(USHER)?, Publisher::start("p").await?);
     let mut indexer = lab.indexer("a", &["--capacity=1GiB"]).await?;
-    restart_after("trap '' XFSZ", &lab, &mut indexer).await?;
     let before = p.add("before", 3);
     p.announce(&indexer.ingest.url()).await?;
     await_indexed(&indexer, &before).await?;

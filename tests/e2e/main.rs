@@ -1,8 +1,10 @@
 //! End-to-end tests of the real binary, with a module per feature.
 
 mod authoring;
+mod chaos;
 mod completions;
 mod demo;
+mod floods;
 mod gateway;
 mod host;
 mod indexer;
