@@ -12,13 +12,15 @@ pub(crate) struct Batch {
     pub(crate) postings: Vec<Posting>,
 }
 
+type Change<'a> = (&'a [u8], Option<&'a [u8]>);
+
 impl Batch {
     pub(crate) fn is_empty(&self) -> bool {
         self.records.is_empty() && self.postings.is_empty()
     }
 
     pub(super) fn encode_after(&self, head: Vec<u8>) -> Vec<u8> {
-        let records: Vec<(&[u8], Option<&[u8]>)> =
+        let records: Vec<Change<'_>> =
             self.records.iter().map(|(key, value)| (&**key, value.as_deref())).collect();
         let mut out = postcard::to_extend(&records, head).expect("writing to memory cannot fail");
         out.extend(self.postings.iter().flat_map(|posting| posting.0.to_be_bytes()));
@@ -26,7 +28,7 @@ impl Batch {
     }
 
     pub(super) fn decode(bytes: &[u8]) -> postcard::Result<Self> {
-        let (records, rest): (Vec<(&[u8], Option<&[u8]>)>, _) = postcard::take_from_bytes(bytes)?;
+        let (records, rest): (Vec<Change<'_>>, _) = postcard::take_from_bytes(bytes)?;
         let (postings, _) = rest.as_chunks();
         Ok(Self {
             records: records.into_iter().map(|(k, v)| (k.into(), v.map(Blob::from))).collect(),

@@ -66,7 +66,9 @@ pub(crate) trait Records {
     fn scan(&self, prefix: &[u8], start: &[u8]) -> Scan<'_>;
 }
 
-pub(crate) type Scan<'a> = Box<dyn Iterator<Item = Result<(Blob, Blob)>> + 'a>;
+pub(crate) type Scan<'a> = Box<dyn Iterator<Item = Result<Entry>> + 'a>;
+/// A key and its value.
+type Entry = (Blob, Blob);
 
 pub(crate) struct Store {
     journal: Mutex<Journal>,
@@ -183,7 +185,7 @@ impl Store {
     }
 
     /// Up to a page of records from `start` on, and where the next page starts if there is one.
-    fn page(&self, prefix: &[u8], start: &[u8]) -> Result<(Vec<(Blob, Blob)>, Option<Blob>)> {
+    fn page(&self, prefix: &[u8], start: &[u8]) -> Result<(Vec<Entry>, Option<Blob>)> {
         let mut sources: Vec<Vec<(Blob, Option<Blob>)>> = Vec::new();
         for layer in self.layers.read().newest_first() {
             let entries = layer.records.range::<[u8], _>((Included(start), Unbounded));

@@ -23,7 +23,7 @@ const MAX_BLOCKS: u64 = 1 << 20;
 const MAX_WAITING_LINKS: usize = 1 << 16;
 const MAX_DURATION: Duration = Duration::from_secs(2 * 3600);
 /// Memory for blocks and their fingerprints, across all publishers.
-const AHEAD_BYTES: usize = 16 << 20;
+pub(super) const AHEAD_BYTES: usize = 16 << 20;
 const IN_TURN_BYTES: usize = 256 << 20;
 const MEMORY_WAIT: Duration = Duration::from_secs(10);
 

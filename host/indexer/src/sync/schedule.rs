@@ -26,7 +26,7 @@ const HEALTHY_SYNCS: usize = 512;
 const FIRST_SYNCS: usize = 256;
 const RETRIES_AND_POLLS: usize = 128;
 
-/// Announced names that have yet to serve anything. Each takes about a kilobyte.
+/// Announced names that have yet to serve anything. Each takes about two kilobytes.
 const MAX_STRANGERS: usize = 1 << 17;
 /// About ten minutes' worth. With half the room taken, a stranger gets one attempt.
 const STRANGER_ATTEMPTS: u32 = 16;
@@ -216,13 +216,9 @@ impl Task {
     ) -> Result<bool, SyncError> {
         let (shared, publisher) = (self.shared.clone(), self.publisher);
         let schedule = &shared.schedule;
-        let chain = shared.followed_chain(publisher)?;
-        self.count_as_stranger(chain.as_ref().is_some_and(Chain::is_stranger));
+
         let is_polled = self.signals.poll.load(Relaxed);
-        let Some((has_work, is_new)) = chain.map(|chain| (chain.has_work(), chain.head.is_none()))
-        else {
-            return Ok(false);
-        };
+        let Some((has_work, is_new)) = self.read_chain()? else { return Ok(false) };
         if !has_work && !is_polled {
             if self.is_stranger {
                 shared.writer.submit(move |txn| txn.forget_stranger(publisher)).await?;
@@ -256,6 +252,13 @@ impl Task {
         // The next run must not read the ledger before this one's last changes have landed.
         shared.writer.submit(|_| Ok(())).await?;
         Err(SyncError::Stale)
+    }
+
+    /// Whether the chain has work, and whether it is new. A task that waits keeps no more of it.
+    fn read_chain(&mut self) -> store::Result<Option<(bool, bool)>> {
+        let chain = self.shared.followed_chain(self.publisher)?;
+        self.count_as_stranger(chain.as_ref().is_some_and(Chain::is_stranger));
+        Ok(chain.map(|chain| (chain.has_work(), chain.head.is_none())))
     }
 
     /// Ends the task, unless news came while it found nothing to do.

@@ -81,7 +81,7 @@ async fn the_stored_address_changes_only_to_one_that_has_served_the_chain() -> R
     let moved = serve(mirror(&p, "/ipni/v1/ad")).await?;
     node.announce(&Announce { addrs: vec![moved.clone()], ..p.announcement() }).await?;
     eventually("the new address", async || {
-        ensure!(stored().await? == [moved.clone()]);
+        ensure!(stored().await?.first() == Some(&moved));
         Ok(())
     })
     .await

@@ -20,6 +20,8 @@ use crate::ledger::{Ad, Chain, Stale, Txn};
 use crate::node::Shared;
 use crate::store::{self, Records};
 
+/// A full chunk from Go's publisher.
+const USUAL_BLOCK_BYTES: usize = 1 << 20;
 /// After this long, a run gives its place to any that wait.
 const TIME_SLICE: Duration = Duration::from_secs(20);
 
@@ -37,12 +39,22 @@ pub(super) struct Run {
     former: Option<Arc<Route>>,
     /// The quickest that the publisher has replied.
     latency: Option<Duration>,
+    /// How large its blocks of entries have lately been.
+    block_bytes: usize,
 }
 
 impl Run {
     pub(super) fn new(shared: Arc<Shared>, publisher: PeerId, earlier_failures: u32) -> Self {
         let started = Instant::now();
-        Self { shared, publisher, earlier_failures, started, former: None, latency: None }
+        Self {
+            shared,
+            publisher,
+            earlier_failures,
+            started,
+            former: None,
+            latency: None,
+            block_bytes: USUAL_BLOCK_BYTES,
+        }
     }
 
     /// Trouble with news of the chain does not hold up the work that is already queued.

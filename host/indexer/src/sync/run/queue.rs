@@ -12,7 +12,7 @@ use super::{Result, Run, read_ad};
 use crate::ledger::{Ad, Chain, Download, Ledger, Next, Position, Step, Walk, wants_entries};
 use crate::store;
 use crate::sync::activity::Phase;
-use crate::sync::entries::Entries;
+use crate::sync::entries::{AHEAD_BYTES, Entries};
 use crate::sync::source::Resource;
 
 /// A batch of steps, read or written, ends at whichever of these it reaches first.
@@ -139,6 +139,7 @@ impl Run {
         let (visit, started, mut offset) = (chain.visit(), Instant::now(), 0);
         while let Some(piece) = entries.next().await {
             self.note_latency(piece.latency);
+            self.block_bytes = piece.block_bytes.max(self.block_bytes / 2);
             let len = piece.fingerprints.len();
             self.shared.activity.downloaded(self.publisher, piece.block_bytes, len);
             let piece = Arc::new(piece);
@@ -166,7 +167,9 @@ impl Run {
     /// take little memory.
     fn download_window(&self) -> usize {
         let extra = self.latency.unwrap_or_default().div_duration_f64(LATENCY_PER_DOWNLOAD);
-        (MIN_DOWNLOADS + extra as usize).min(MAX_DOWNLOADS)
+        // More large blocks than there is memory for would all stop half-way.
+        let room = AHEAD_BYTES / 2 / self.block_bytes.max(1);
+        (MIN_DOWNLOADS + room.min(extra as usize)).min(MAX_DOWNLOADS)
     }
 
     fn note_latency(&mut self, latency: Duration) {
