@@ -3,11 +3,12 @@
 use std::{
     fmt,
     hash::{BuildHasher, RandomState},
-    net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
+    net::{Ipv4Addr, SocketAddr, UdpSocket},
     ops::Range,
 };
 
 use anyhow::Context;
+use tokio::net::TcpSocket;
 
 /// Below the range from which systems take the ports of outgoing connections.
 const PORTS: Range<u16> = 10_000..20_000;
@@ -27,7 +28,10 @@ impl Port {
         let claim = |port| {
             let addr = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
             let claim = UdpSocket::bind(addr).ok()?;
-            TcpListener::bind(addr).ok().map(|_| Self { addr, _claim: claim })
+            // It never listens, since a child that another thread is starting may hold it for a moment.
+            let probe = TcpSocket::new_v4().ok()?;
+            probe.set_reuseaddr(true).and_then(|()| probe.bind(addr)).ok()?;
+            Some(Self { addr, _claim: claim })
         };
         PORTS.cycle().skip(first).take(PORTS.len()).find_map(claim).context("no free port")
     }
