@@ -176,7 +176,7 @@ async fn handoff(Pooled(shared): Pooled, Param(publisher): Param<PeerId>, body: 
         dossier = Some(shared.sources.dossier(&origin, publisher).await.map_err(|error| {
             // Not 502, which a host takes for a proxy's word that this indexer is not answering.
             let why = format!("cannot read the source {origin}: {error:#}");
-            Failure(StatusCode::FAILED_DEPENDENCY, why)
+            Failure(StatusCode::INTERNAL_SERVER_ERROR, why)
         })?);
     }
     let take_over = move |txn: &mut Txn<'_>| txn.take_over(publisher, &request, dossier);

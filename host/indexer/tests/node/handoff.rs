@@ -170,7 +170,7 @@ async fn a_handoff_that_is_refused_or_fails_assigns_nothing() -> Result<()> {
     let failing = Router::new().fallback(async || http::StatusCode::SERVICE_UNAVAILABLE);
     let url = serve(failing).await?.to_url().unwrap();
     let refusal = async || node.take_over(id, id, url.clone(), 0).await.unwrap_err().to_string();
-    assert!(refusal().await.contains("424 cannot read the source"));
+    assert!(refusal().await.contains("500 cannot read the source"));
     node.command("PUT", "/freeze", "").await?;
     assert!(refusal().await.contains("frozen"));
     assert_eq!(node.ask("GET", "/ingest/assigned", "").await?.0, 204);
