@@ -60,6 +60,7 @@ async fn forgetting_an_indexer_has_just_its_part_indexed_again_with_no_announce(
     pool.run("cordon c").await?;
     let plan = pool.run("forget a --yes --no-wait").await?;
     assert!(plan.contains("2 active publishers") && plan.contains("former holder in 1"), "{plan}");
+    assert!(plan.contains("No other indexer takes publishers now"), "{plan}");
     pool.expect_refetch(3, "first", "c");
     pool.prints("status", "waiting: no indexer can take it").await?;
 

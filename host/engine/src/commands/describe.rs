@@ -179,6 +179,9 @@ impl Engine {
                 size.map(|size| format!(": {size} multihashes")).unwrap_or_default(),
             ));
         }
+        if !losses.orphans.is_empty() && self.pool.takers.iter().all(|&it| Some(it) == lost.slot) {
+            plan.costs.push("No other indexer takes publishers now, so that waits for one.".into());
+        }
         if silent > 0 {
             plan.costs.push(format!(
                 "For {silent} of them no address is known, so that waits for an announce."
