@@ -1,4 +1,4 @@
-//! The host under two strains: `cargo bench --bench host -- [swaps] [scale]`. Linux only.
+//! The host under strain: `cargo bench --bench host -- [announces] [swaps] [scale]`. Linux only.
 
 #[path = "../tests/e2e/host"]
 mod host {
@@ -9,13 +9,15 @@ mod host {
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use futures::future::try_join_all;
 use host::pool::Pool;
 use host::swap_load;
 use serde_json::json;
-use usher_demo::{call, eventually};
-use usher_ipni::PeerId;
+use usher_demo::{Port, Stub, call, eventually};
+use usher_ipni::{Announce, Cid, Keypair, PeerId};
 
 const USHER: &str = env!("CARGO_BIN_EXE_usher");
+const PLACED: u64 = 20_000;
 const SWAPS: u32 = 1000;
 const INDEXERS: u64 = 1000;
 const PUBLISHERS: u64 = 1_000_000;
@@ -26,11 +28,75 @@ async fn main() -> Result<()> {
     usher_net::raise_descriptor_limit();
     let asked: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
     let wanted = |name: &str| asked.is_empty() || asked.iter().any(|arg| arg == name);
+    if wanted("announces") {
+        announces().await?;
+    }
     if wanted("swaps") {
         swaps().await?;
     }
     if wanted("scale") {
         scale().await?;
+    }
+    Ok(())
+}
+
+async fn announces() -> Result<()> {
+    let (port, keypair) = (Port::free()?, Keypair::generate_ed25519());
+    let peer = format!("{}/p2p/{}", port.multiaddr(), PeerId::from(&keypair));
+    let (node, _) = usher_p2p::Node::start(usher_p2p::Options {
+        keypair,
+        listen: port.addr().into(),
+        topic: usher_config::DEFAULT_TOPIC.into(),
+        bootstrap: Vec::new(),
+        minimum_peers: 0,
+        peering: Vec::new(),
+        limit_connections: true,
+        allow_private: true,
+    })
+    .await?;
+    let pool = Pool::start(&["a", "b", "c", "d"], |config| {
+        config["Assignment"]["PollInterval"] = json!("5s");
+        config["Daemon"]["P2PAddr"] = json!("127.0.0.1:0");
+        config["Peering"]["Peers"] = json!([peer]);
+    })
+    .await?;
+    // Gossip has no memory, so keep announcing until the two have met.
+    let mut greetings = PLACED..;
+    eventually("gossip", async || {
+        greetings.next().inspect(|&publisher| node.publish(&Stub::announcement(publisher)));
+        ensure!(pool.stubs.iter().any(|(_, stub)| !stub.state().heard.is_empty()));
+        Ok(())
+    })
+    .await?;
+
+    println!("{PLACED} announces, each delivered to its holder");
+    let url = pool.host.announce.url() + "/announce";
+    for way in ["new, by HTTP", "placed, by HTTP", "placed, by gossip"] {
+        let head = Cid::of(Cid::DAG_JSON, way.as_bytes());
+        let all = (0..PLACED).map(|publisher| Announce { head, ..Stub::announcement(publisher) });
+        let all: Vec<_> = all.collect();
+        let (start, cpu) = (Instant::now(), pool.host.process.cpu_time()?);
+        // Gossip drops what a peer does not read in time, so each batch waits for the one before.
+        for batch in all.chunks(200) {
+            for together in batch.chunks(20) {
+                if way.ends_with("gossip") {
+                    together.iter().for_each(|announce| node.publish(announce));
+                } else {
+                    try_join_all(together.iter().map(|it| call("PUT", &url, it.to_http()))).await?;
+                }
+            }
+            let arrived = |announce: &Announce| {
+                let mut states = pool.stubs.iter().map(|(_, stub)| stub.state());
+                states.any(|state| state.heard.get(&announce.publisher) == Some(announce))
+            };
+            while !batch.iter().rev().all(arrived) {
+                ensure!(start.elapsed() < Duration::from_mins(2), "announces went missing");
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+        }
+        let rate = PLACED as f64 / start.elapsed().as_secs_f64();
+        let cpu = (pool.host.process.cpu_time()? - cpu) / PLACED as u32;
+        println!("  {way}: {rate:.0} a second, {cpu:.0?} of CPU each");
     }
     Ok(())
 }
@@ -83,9 +149,14 @@ async fn scale() -> Result<()> {
     ensure!(pool.host.run(&["status"]).await?.status.success());
     println!("  usher status: {:.0?}", start.elapsed());
     let explain = format!("publishers/{}", PeerId::from_seed(PUBLISHERS));
-    for path in
-        ["publishers?offset=999900", "publishers?search=abcd", "publishers?state=failing", &explain]
-    {
+    for path in [
+        "status",
+        "trends",
+        "publishers?offset=999900",
+        "publishers?search=abcd",
+        "publishers?state=failing",
+        &explain,
+    ] {
         let start = Instant::now();
         ensure!(call("GET", &pool.url(path), "").await?.status() == 200);
         println!("  GET {path:.28}: {:.0?}", start.elapsed());
