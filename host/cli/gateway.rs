@@ -1,10 +1,11 @@
 //! `usher gateway`
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use http::HeaderValue;
-use humantime::Duration;
+use usher_config::parse_duration;
 use usher_gateway::{Gateway, Options, Origin};
 use usher_net::{ListenAddr, shutdown_signal};
 
@@ -29,9 +30,11 @@ pub(crate) struct Args {
     metrics: ListenAddr,
     /// How long a backend may take over a JSON answer
     #[arg(long, env = "SERVER_RESULT_MAX_WAIT", value_name = "TIME", default_value = "5s")]
+    #[arg(value_parser = parse_duration)]
     timeout: Duration,
     /// How long a backend may take over a streamed answer, or its list of providers
     #[arg(long, env = "SERVER_RESULT_STREAM_MAX_WAIT", value_name = "TIME", default_value = "20s")]
+    #[arg(value_parser = parse_duration)]
     stream_timeout: Duration,
     /// How often to read the backends' provider lists when nobody asks for them
     #[arg(
@@ -40,6 +43,7 @@ pub(crate) struct Args {
         value_name = "TIME",
         default_value = "30s"
     )]
+    #[arg(value_parser = parse_duration)]
     providers_refresh: Duration,
     /// The Cache-Control header of a complete answer with results
     #[arg(long, env = "DELEGATED_ROUTING_CACHE_CONTROL_SUCCESS_HEADER", value_name = "HEADER")]
@@ -81,9 +85,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         backends: args.backends,
         providers_backends: args.providers_backends,
         config: args.config,
-        timeout: args.timeout.into(),
-        stream_timeout: args.stream_timeout.into(),
-        providers_refresh: args.providers_refresh.into(),
+        timeout: args.timeout,
+        stream_timeout: args.stream_timeout,
+        providers_refresh: args.providers_refresh,
         cache_hits: args.cache_hits,
         cache_misses: args.cache_misses,
     })?;

@@ -96,6 +96,6 @@ fn parse_capacity(text: &str) -> Result<u64, String> {
 }
 
 fn parse_interval(text: &str) -> Result<Duration, String> {
-    let interval = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let interval = usher_config::parse_duration(text)?;
     (interval >= Duration::from_millis(100)).then_some(interval).ok_or("give at least 100ms".into())
 }

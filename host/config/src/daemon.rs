@@ -57,7 +57,7 @@ impl Daemon {
         let public = |port: u16| SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)).into();
         let state_dir = match node.get("StateDir").text()? {
             Some(folder) => file.with_file_name("").join(expand_home(folder.into())),
-            None => file.with_extension("state"),
+            None => file.with_added_extension("state"),
         };
         Ok(Self {
             http_addr: http_addr(&node.get("HTTPAddr"))?.unwrap_or(public(3001)),

@@ -5,6 +5,7 @@
 
 mod assignment;
 mod daemon;
+mod duration;
 mod identity;
 mod init;
 mod limits;
@@ -21,6 +22,7 @@ use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
 
 pub use assignment::{AllowList, Assignment, DEFAULT_TOPIC, Member};
 pub use daemon::{Daemon, Logging};
+pub use duration::parse_duration;
 pub use identity::{Identity, Secret};
 pub use init::{InitOptions, init};
 pub use limits::Limits;

@@ -12,7 +12,7 @@ use bytesize::ByteSize;
 use jsonc_parser::ast::{ObjectProp, Value};
 use jsonc_parser::common::Ranged;
 
-use crate::Problem;
+use crate::{Problem, duration, parse_duration};
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -174,9 +174,8 @@ impl<'a> Node<'a> {
     }
 
     pub(crate) fn duration(&self) -> Result<Option<Duration>, Problem> {
-        let expected = r#"a duration, such as "5s" or "1h30m""#;
-        self.text().map_err(|_| self.mismatch(expected))?;
-        match self.parse::<humantime::Duration>(expected)?.map(Duration::from) {
+        let text = self.text().map_err(|_| self.mismatch(duration::EXPECTED))?;
+        match text.map(parse_duration).transpose().map_err(|why| self.problem(why))? {
             Some(duration) if duration > YEAR => Err(self.problem("must be a year or less")),
             duration => Ok(duration),
         }

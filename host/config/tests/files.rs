@@ -28,7 +28,7 @@ fn an_untidy_file_means_the_same_as_a_tidy_one() {
     let tidy = r#"{"Assignment": {"Replication": 1, "PollInterval": "90s", "IndexerPool": [
         {"AdminURL": "http://a:3002", "IngestURL": "http://a", "Capacity": 2048}]}}"#;
     let untidy = "\u{feff}// mine\r\n{\"assignment\": {\"REPLICATION\": -3, \"policy\": null,\r\n\
-        \"pollinterval\": \"1.5m0s\", \"PubSubTopic\": \"\", /* one */ \"IndexerPool\": [\r\n\
+        \"pollinterval\": \"1.5m0S\", \"PubSubTopic\": \"\", /* one */ \"IndexerPool\": [\r\n\
         {\"adminUrl\": \" A:3002\", \"IngestURL\": \"HTTP://a:80/\", \"Capacity\": \"2 kib\",},]}}";
     assert_eq!(parse(untidy).unwrap().assignment, parse(tidy).unwrap().assignment);
 }
@@ -49,6 +49,7 @@ fn an_error_names_the_file_the_key_and_the_fix() {
         (r#"{"Policies": {"Freeze": {}}}"#, "Policies.Freeze.Module: is missing"),
         (r#"{"Assignment": {"PollInterval": 5}}"#, r#"must be a duration, such as "5s""#),
         (r#"{"Assignment": {"PollInterval": "-1s"}}"#, r#""-1s" is not a duration"#),
+        (r#"{"Assignment": {"PollInterval": "5M"}}"#, "could be minutes or months"),
         (r#"{"Assignment": {"Replication": "2"}}"#, "a whole number, without quotes"),
         (r#"{"Assignment": {"Policy": {"Except": ["x"]}}}"#, r#"Except[0]: "x" is not a peer ID"#),
         (r#"{"Peering": {"Peers": ["/ip4/127.0.0.1/tcp/1"]}}"#, "end it with /p2p/"),
@@ -111,4 +112,11 @@ fn files_from_real_deployments_load() {
         assert_eq!(config.assignment.replication, replication);
         assert_eq!(config.warnings, []);
     }
+}
+
+#[test]
+fn configs_side_by_side_have_their_own_state() {
+    let state_dir = |file| Config::parse("{}", Path::new(file)).unwrap().daemon.state_dir;
+    assert_eq!(state_dir("config.mainnet"), Path::new("config.mainnet.state"));
+    assert_eq!(state_dir("config.testnet"), Path::new("config.testnet.state"));
 }
