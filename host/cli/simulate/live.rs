@@ -1,19 +1,21 @@
 //! Reading a running host for `--from-live`.
 
 use anyhow::Result;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use usher_daemon::api::{self, IndexerState, PublisherState, Role};
-use usher_sandbox::Interface;
+use usher_sandbox::{Interface, Policy, Sandbox};
 use usher_simulator::{LiveIndexer, LivePublisher, Snapshot};
 
 use crate::admin::Admin;
 
 pub(super) struct Live {
     pub(super) snapshot: Snapshot,
-    policies: Vec<api::PolicyStatus>,
+    admin: Admin,
 }
 
 impl Live {
-    pub(super) async fn read(admin: &Admin) -> Result<Self> {
+    pub(super) async fn read(admin: Admin) -> Result<Self> {
         let status: api::Status = admin.get("status").await?;
         let counts = |it: &api::Indexer| {
             !matches!(it.state, IndexerState::Forgotten | IndexerState::Duplicate)
@@ -33,18 +35,24 @@ impl Live {
                 snapshot.publishers.push(publisher(it)?);
             }
             if is_last {
-                return Ok(Self { snapshot, policies: status.policies });
+                return Ok(Self { snapshot, admin });
             }
         }
     }
 
-    /// The policy in force for one kind of decision, as a flag would name it.
-    pub(super) fn module(&self, kind: Interface) -> Option<String> {
-        let version = self.policies.iter().find(|it| it.kind == kind)?.in_force.as_ref()?;
-        Some(match &version.settings {
-            settings if settings.is_object() => format!("{}={settings}", version.source),
-            _ => version.source.clone(),
-        })
+    /// The policy in force for one kind of decision. It comes from the host, since a file of the
+    /// same name here may be missing, or another version.
+    pub(super) async fn policy(
+        &self,
+        sandbox: &Sandbox,
+        kind: Interface,
+    ) -> Result<Option<Policy>> {
+        let in_force: Option<api::PolicyModule> =
+            self.admin.get(&format!("policies/{kind}/module")).await?;
+        let load = |it: api::PolicyModule| {
+            Ok(sandbox.load(&BASE64_STANDARD.decode(it.module)?, &it.version.settings)?)
+        };
+        in_force.map(load).transpose()
     }
 }
 

@@ -81,7 +81,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         return Ok(());
     }
     let written = args.scenario.as_deref().map(Scenario::load).transpose()?;
-    let live = if args.from_live { Some(Live::read(&args.host.connect()?).await?) } else { None };
+    let live = if args.from_live { Some(Live::read(args.host.connect()?).await?) } else { None };
     let mut scenario = match (&live, written) {
         (Some(live), additions) => Scenario::from_live(&live.snapshot, additions)?,
         (None, Some(scenario)) => scenario,
@@ -93,7 +93,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     if let Some(duration) = args.duration {
         scenario.set_duration(*duration).context("--duration")?;
     }
-    let contenders = contenders(&args, live.as_ref())?;
+    let contenders = contenders(&args, live.as_ref()).await?;
     let last_seed = args.seed.checked_add(args.runs - 1).context("--seed is too large")?;
 
     let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%  {elapsed}, {eta} to go")?;
@@ -117,28 +117,30 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn contenders(args: &Args, live: Option<&Live>) -> Result<Vec<Contender>> {
+async fn contenders(args: &Args, live: Option<&Live>) -> Result<Vec<Contender>> {
     let sandbox = user_sandbox()?;
-    let standby = |kind: Interface, flag: &Option<String>, usual: &str| {
-        let unflagged = || live.map_or(Some(usual.into()), |live| live.module(kind));
-        let Some(spec) = flag.clone().or_else(unflagged).filter(|spec| spec != "none") else {
-            return Ok(None);
-        };
-        let policy =
-            load_policy(&sandbox, &spec).and_then(|it| Ok(it.require(kind).map(|()| it)?));
-        policy.map(Some).with_context(|| format!("--{} {spec}", kind.name()))
-    };
     let policies = args.policy.iter().map(|spec| load_policy(&sandbox, spec));
     let policies = policies.collect::<Result<Vec<_>>>()?;
-    // A live host's module may not be on this machine, so it is read only if it would be used.
-    let if_needed = |kind, flag, usual| match policies.iter().all(|it| it.exports(kind)) {
-        true => Ok(policies.first().cloned()),
-        false => standby(kind, flag, usual),
+    let standby = async |kind: Interface, flag: Option<&str>, usual: &str| {
+        if policies.iter().all(|it| it.exports(kind)) {
+            return Ok(policies.first().cloned());
+        }
+        match (flag, live) {
+            (Some("none"), _) => Ok(None),
+            (None, Some(live)) => (live.policy(&sandbox, kind).await)
+                .with_context(|| format!("the host's {kind} policy; name another with --{kind}")),
+            _ => {
+                let spec = flag.unwrap_or(usual);
+                let policy =
+                    load_policy(&sandbox, spec).and_then(|it| Ok(it.require(kind).map(|()| it)?));
+                policy.map(Some).with_context(|| format!("--{kind} {spec}"))
+            }
+        }
     };
-    let placement = if_needed(Interface::Placement, &args.placement, "least-assigned")?;
+    let placement = standby(Interface::Placement, args.placement.as_deref(), "least-assigned");
     let placement =
-        placement.context("something must place publishers; name it with --placement")?;
-    let freeze = if_needed(Interface::Freeze, &args.freeze, "watermark")?;
+        placement.await?.context("something must place publishers; name it with --placement")?;
+    let freeze = standby(Interface::Freeze, args.freeze.as_deref(), "watermark").await?;
     let base = Contender { freeze, ..Contender::new(placement) };
     let contender = |(spec, policy): (&String, _)| {
         anyhow::Ok(Contender { name: spec.clone(), ..base.with(policy, args.rebalance)? })

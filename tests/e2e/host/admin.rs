@@ -116,7 +116,8 @@ async fn the_description_is_whole_and_its_routes_exist() -> Result<()> {
         assert!(description.pointer(pointer).is_some(), "{pointer} is not defined");
     }
     for (path, methods) in description["paths"].as_object().unwrap() {
-        let url = pool.url(&path[1..].replace("{name}", "a").replace("{id}", &id(1)));
+        let route = path[1..].replace("{name}", "a").replace("{kind}", "placement");
+        let url = pool.url(&route.replace("{id}", &id(1)));
         for method in methods.as_object().unwrap().keys() {
             let expected = if method == "get" { 200 } else { 415 };
             assert_eq!(call(&method.to_uppercase(), &url, "").await?.status(), expected, "{path}");

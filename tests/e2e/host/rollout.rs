@@ -50,6 +50,30 @@ async fn a_module_takes_over_all_its_kinds_together_and_gives_them_back_together
 }
 
 #[tokio::test]
+async fn rollbacks_undo_changes_of_different_kinds_from_the_newest_back() -> Result<()> {
+    let pool = Pool::start(&["a", "b"], |_| {}).await?;
+    let file = pool.file("probe.wasm").display().to_string();
+    pool.run(&policy("use", &file, r#"{"pick":"a"}"#)).await?;
+    pool.run(&["policy", "use", "builtin:watermark"]).await?;
+    pool.run(&policy("use", &file, r#"{"pick":"b"}"#)).await?;
+    for kind in ["placement", "freeze", "placement"] {
+        assert_eq!(pool.run_json(&["policy", "rollback"]).await?[0]["kind"], kind);
+    }
+    contains(&pool.refused(&["policy", "rollback"]).await?, "no earlier policy")
+}
+
+#[tokio::test]
+async fn a_simulation_of_the_live_pool_gets_its_policy_from_the_host() -> Result<()> {
+    let pool = Pool::start(&["a", "b"], probe(json!({ "pick": "b" }))).await?;
+    pool.in_force(PROBE, &json!({ "pick": "b" })).await?;
+    assert_eq!(pool.place(1).await?, "b");
+    std::fs::remove_file(pool.file("probe.wasm"))?;
+    let args = ["simulate", "--from-live", "--policy=watermark", "--duration=1h"];
+    assert_eq!(pool.run_json(&args).await?[0]["placement_policy"], "probe");
+    Ok(())
+}
+
+#[tokio::test]
 async fn shadow_and_replay_report_differences_and_change_nothing() -> Result<()> {
     let mut pool = Pool::start(&["a", "b"], probe(json!({ "pick": "a" }))).await?;
     let file = pool.file("probe.wasm").display().to_string();

@@ -53,6 +53,7 @@ type HostState = axum::extract::State<Arc<Host>>;
         commands::progress,
         commands::rebalance,
         policies::list,
+        policies::module,
         policies::enforce,
         policies::roll_back,
         policies::start_shadow,
@@ -74,6 +75,7 @@ pub(crate) fn router(host: Arc<Host>, guard: Guard) -> Router {
         .route("/commands/progress", post(commands::progress))
         .route("/rebalance", post(commands::rebalance))
         .route("/policies", get(policies::list))
+        .route("/policies/{kind}/module", get(policies::module))
         .route("/policies/use", post(policies::enforce))
         .route("/policies/rollback", post(policies::roll_back))
         .route("/policies/shadow", post(policies::start_shadow))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use axum::Json;
-use axum::extract::State;
+use axum::extract::{self, State};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::StatusCode;
@@ -14,7 +14,9 @@ use usher_net::CancellationToken;
 use usher_sandbox::Interface;
 
 use super::{Answer, HostState, Refusal};
-use crate::api::{Comparison, KindRequest, PolicyStatus, PolicyUpload, ReplayRequest};
+use crate::api::{
+    Comparison, KindRequest, PolicyModule, PolicyStatus, PolicyUpload, ReplayRequest,
+};
 use crate::host::Host;
 use crate::policies::{self, Candidate, Module, is_builtin};
 
@@ -29,6 +31,27 @@ type Statuses = Answer<Vec<PolicyStatus>>;
 )]
 pub(super) async fn list(State(host): HostState) -> Statuses {
     statuses(&host, Interface::ALL)
+}
+
+/// The module that makes one kind of decision, or null if none does
+#[utoipa::path(
+    get,
+    path = "/policies/{kind}/module",
+    params(("kind" = String, Path, description = "`placement`, `freeze` or `rebalance`")),
+    responses((status = OK, body = Option<PolicyModule>))
+)]
+pub(super) async fn module(
+    State(host): HostState,
+    extract::Path(kind): extract::Path<Interface>,
+) -> Answer<Option<PolicyModule>> {
+    let read = move |host: &Arc<Host>| {
+        let in_force = host.policies.module(kind).map_err(Refusal::conflict)?;
+        Ok(Json(in_force.map(|(version, module)| PolicyModule {
+            version: version.view(),
+            module: BASE64_STANDARD.encode(module.bytes),
+        })))
+    };
+    host.blocking(read).await
 }
 
 /// Put a policy in force, until the one in the config changes

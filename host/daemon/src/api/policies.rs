@@ -39,6 +39,15 @@ pub struct PolicyVersion {
     pub settings: Value,
 }
 
+/// All that it takes to run a policy elsewhere.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct PolicyModule {
+    /// Its source, digest and settings.
+    pub version: PolicyVersion,
+    /// The module, in base64.
+    pub module: String,
+}
+
 /// How a candidate's answers compare with those that were acted on.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Comparison {

@@ -70,9 +70,18 @@ struct Record {
     configured: Option<Digest>,
     in_force: Option<Version>,
     since_ms: u64,
-    /// Oldest first. `None` stands for a time without a freeze policy.
-    previous: Vec<Option<Version>>,
+    /// Oldest first.
+    previous: Vec<Replaced>,
     shadow: Option<Version>,
+}
+
+/// What a rollback can go back to.
+#[derive(Clone, Serialize, Deserialize)]
+struct Replaced {
+    /// `None` stands for a time without a freeze policy.
+    version: Option<Version>,
+    /// Orders the changes of all kinds. Those made together have the same time.
+    at_ms: u64,
 }
 
 /// An operator's module, ready for the kinds of decision that it was offered for.
@@ -178,7 +187,7 @@ impl Policies {
         let before = self.slot(kind, |slot| slot.record.clone());
         let Some(source) = source else {
             if self.slot(kind, |slot| slot.record.configured.take()).is_some() {
-                self.switch(kind, None, None, pool);
+                self.switch(kind, None, None, now_ms(), pool);
                 self.save(None);
             }
             return Ok(());
@@ -207,7 +216,7 @@ impl Policies {
         });
         let loaded = loaded.transpose()?;
         self.slot(kind, |slot| slot.record.configured = identity);
-        self.switch(kind, Some(version.clone()), loaded, pool);
+        self.switch(kind, Some(version.clone()), loaded, now_ms(), pool);
         self.save(Some((&module, &version)));
         Ok(())
     }
@@ -244,10 +253,7 @@ impl Policies {
         }
         let now_ms = now_ms();
         for (kind, loaded) in &candidate.kinds {
-            if self.switch(*kind, Some(loaded.version.clone()), Some(loaded.clone()), pool) {
-                // One time for all, by which a rollback knows that they go together.
-                self.slot(*kind, |slot| slot.record.since_ms = now_ms);
-            }
+            self.switch(*kind, Some(loaded.version.clone()), Some(loaded.clone()), now_ms, pool);
             self.save(Some((&candidate.module, &loaded.version)));
         }
         Ok(())
@@ -262,13 +268,13 @@ impl Policies {
         let _changing = self.changing.lock();
         let kinds = Interface::ALL.into_iter().filter(|kind| only.is_none_or(|only| only == *kind));
         let steps = kinds.filter_map(|kind| {
-            let record = self.slot(kind, |slot| slot.record.clone());
-            Some((record.since_ms, kind, record.previous.last()?.clone()))
+            let last = self.slot(kind, |slot| slot.record.previous.last().cloned())?;
+            Some((last.at_ms, kind, last.version))
         });
         let restore = |(_, kind, version): (_, _, Option<Version>)| {
             anyhow::Ok((kind, version.map(|it| self.library.restore(&it)).transpose()?))
         };
-        let steps = steps.max_set_by_key(|(since_ms, ..)| *since_ms);
+        let steps = steps.max_set_by_key(|(at_ms, ..)| *at_ms);
         let steps: Vec<_> = steps.into_iter().map(restore).collect::<Result<_, _>>()?;
         if steps.is_empty() {
             bail!("there is no earlier policy to go back to");
@@ -276,11 +282,11 @@ impl Policies {
         let now_ms = now_ms();
         for (kind, loaded) in &steps {
             let previous = self.slot(*kind, |slot| slot.record.previous.clone());
-            self.switch(*kind, loaded.as_ref().map(|it| it.version.clone()), loaded.clone(), pool);
+            let version = loaded.as_ref().map(|it| it.version.clone());
+            self.switch(*kind, version, loaded.clone(), now_ms, pool);
             self.slot(*kind, |slot| {
                 slot.record.previous = previous;
                 slot.record.previous.pop();
-                slot.record.since_ms = now_ms;
             });
         }
         self.save(None);
@@ -310,9 +316,18 @@ impl Policies {
             overridden: record.in_force.as_ref().map(Version::identity) != record.configured,
             load_error: load_error.clone(),
             call_error: call_error.clone(),
-            previous: record.previous.last().and_then(Option::as_ref).map(Version::view),
+            previous: record.previous.last().and_then(|it| it.version.as_ref()).map(Version::view),
             shadow: shadow.as_deref().map(Shadow::report),
         })
+    }
+
+    /// The version in force, with the host's own copy of its module.
+    pub(crate) fn module(&self, kind: Interface) -> anyhow::Result<Option<(Version, Module)>> {
+        let Some(version) = self.slot(kind, |slot| slot.record.in_force.clone()) else {
+            return Ok(None);
+        };
+        let module = self.library.read(&version)?;
+        Ok(Some((version, module)))
     }
 
     /// Why the policies in force would not survive a restart, if they would not.
@@ -320,14 +335,14 @@ impl Policies {
         self.save_error.lock().clone()
     }
 
-    /// Returns whether that was a change.
     fn switch(
         &self,
         kind: Interface,
         version: Option<Version>,
         loaded: Option<Arc<Loaded>>,
+        now_ms: u64,
         pool: &impl Pool,
-    ) -> bool {
+    ) {
         let identity = version.as_ref().map(Version::identity);
         let changed = self.slot(kind, |slot| {
             slot.loaded = loaded;
@@ -338,10 +353,10 @@ impl Policies {
             }
             // The first version that a host ever has leaves nothing to go back to.
             if before.is_some() || (kind == Interface::Freeze && was_ready) {
-                slot.record.previous.push(before);
+                slot.record.previous.push(Replaced { version: before, at_ms: now_ms });
             }
             slot.record.previous.drain(..slot.record.previous.len().saturating_sub(MAX_PREVIOUS));
-            slot.record.since_ms = now_ms();
+            slot.record.since_ms = now_ms;
             slot.call_error = None;
             if slot.record.shadow.as_ref().map(Version::identity) == identity {
                 slot.set_shadow(kind, None);
@@ -351,7 +366,6 @@ impl Policies {
         if changed {
             pool.policy_changed(kind, version.as_ref());
         }
-        changed
     }
 
     /// A policy works without being saved, so a failure is reported and stops nothing.
@@ -361,7 +375,8 @@ impl Policies {
             new.map(|(module, version)| self.library.keep(module, version)).transpose()?;
             self.state.save(FILE, &records)?;
             let versions = records.iter().flat_map(|record| {
-                record.previous.iter().chain([&record.in_force, &record.shadow]).flatten()
+                let previous = record.previous.iter().map(|it| &it.version);
+                previous.chain([&record.in_force, &record.shadow]).flatten()
             });
             self.library.keep_only(versions);
             anyhow::Ok(())

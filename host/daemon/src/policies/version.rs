@@ -32,7 +32,7 @@ pub(crate) struct Version {
 /// A module that has been read, and not yet checked.
 pub(crate) struct Module {
     source: String,
-    bytes: Cow<'static, [u8]>,
+    pub(crate) bytes: Cow<'static, [u8]>,
     digest: Digest,
 }
 
@@ -121,13 +121,18 @@ impl Library {
     /// Loads a version that was good before.
     pub(super) fn restore(&self, version: &Version) -> anyhow::Result<Arc<Loaded>> {
         let restore = || {
-            let source = &version.source;
-            let file = if is_builtin(source) { source.clone() } else { version.file() };
-            let module = Module::new(source, read_module(&file, &self.state.path(""))?);
+            let module = self.read(version)?;
             self.configure(&self.compile(&module)?, module.with(&version.settings))
         };
         restore()
             .with_context(|| format!("cannot bring back {} {}", version.source, version.digest))
+    }
+
+    /// The module that [`Self::keep`] kept.
+    pub(super) fn read(&self, version: &Version) -> anyhow::Result<Module> {
+        let source = &version.source;
+        let file = if is_builtin(source) { source.clone() } else { version.file() };
+        Ok(Module::new(source, read_module(&file, &self.state.path(""))?))
     }
 
     pub(super) fn keep(&self, module: &Module, version: &Version) -> anyhow::Result<()> {
