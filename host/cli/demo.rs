@@ -9,7 +9,7 @@ use usher_demo::story::{
 };
 use usher_sandbox::read_module;
 
-use crate::term::{self, Text, heading, say, text};
+use crate::term::{self, Text, heading, quoted, say, text};
 
 const FIRST_POLICY: &str = "least-assigned";
 const SECOND_POLICY: &str = "balanced";
@@ -161,12 +161,4 @@ fn open(chapter: Chapter) {
 
 fn step(line: impl Into<Text>) {
     say(text("   ").and(line));
-}
-
-/// `path` as a shell word, from the current folder if it is inside that.
-fn quoted(path: &Path) -> String {
-    let here = std::env::current_dir().unwrap_or_default();
-    let path = path.strip_prefix(here).map_or(path.to_owned(), |rest| Path::new(".").join(rest));
-    let path = path.to_string_lossy();
-    shlex::try_quote(&path).map_or(path.to_string(), Into::into)
 }

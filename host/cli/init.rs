@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use clap::builder::FalseyValueParser;
 use usher_config::{Config, InitOptions};
 
+use crate::term::{quoted, say};
+
 /// Write a config file for the host, with a new identity
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -42,16 +44,16 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let path = args.file.path();
     if args.upgrade {
         Config::load(&path)?;
-        println!("{} needs no upgrade.", path.display());
+        say(format!("{} needs no upgrade.", path.display()));
         return Ok(());
     }
     let contradicts = args.mainnet && args.no_bootstrap;
     anyhow::ensure!(!contradicts, "--mainnet contradicts --no-bootstrap or NO_BOOTSTRAP");
     let options = InitOptions { mainnet: args.mainnet, pubsub_topic: args.pubsub_topic };
     let peer_id = usher_config::init(&path, &options)?;
-    let flag = args.file.config.map(|file| format!(" --config {}", file.display()));
-    println!("Wrote {}, with the peer ID {peer_id}.", path.display());
-    println!("Start the host with `usher daemon{}`.", flag.unwrap_or_default());
-    println!("Add indexers to Assignment.IndexerPool at any time; the host follows the file.");
+    let flag = args.file.config.map(|file| format!(" --config {}", quoted(&file)));
+    say(format!("Wrote {}, with the peer ID {peer_id}.", path.display()));
+    say(format!("Start the host with `usher daemon{}`.", flag.unwrap_or_default()));
+    say("Add indexers to Assignment.IndexerPool at any time; the host follows the file.");
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::ensure;
@@ -110,6 +111,14 @@ pub(crate) fn confirm(question: &str) -> anyhow::Result<()> {
     io::stdin().read_line(&mut answer)?;
     ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was done");
     Ok(())
+}
+
+/// `path` as a shell word, from the current folder if it is inside that.
+pub(crate) fn quoted(path: &Path) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    let path = path.strip_prefix(here).map_or(path.to_owned(), |rest| Path::new(".").join(rest));
+    let path = path.to_string_lossy();
+    shlex::try_quote(&path).map_or(path.to_string(), Into::into)
 }
 
 /// `1,234,567`

@@ -1,6 +1,10 @@
 //! `usher policy new|build|test|inspect`, as far as they need no toolchain. `.ci/checks` does the rest.
 
-use std::{fs, process::Command};
+use std::{
+    fs,
+    process::Command,
+    time::{Duration, SystemTime},
+};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -75,6 +79,34 @@ fn a_failing_case_shows_the_difference_the_answer_and_the_fuel() {
             "error: 1 of 2 cases failed"
         ]
     );
+}
+
+#[test]
+fn only_a_build_that_passes_its_cases_replaces_the_file_that_a_host_may_follow() {
+    let desk = Desk::new();
+    desk.policy("new . --lang python").unwrap();
+    // A build that is newer than its sources needs no toolchain.
+    fs::create_dir(desk.0.path().join(".usher")).unwrap();
+    desk.write(".usher/policy.wasm", PROBE);
+    let built = fs::File::open(desk.0.path().join(".usher/policy.wasm")).unwrap();
+    built.set_modified(SystemTime::now() + Duration::from_secs(60)).unwrap();
+    let case = "[[case]]\nname = 'x'\nsettings.pick = 'a'\npool = [{ name = 'a' }, { name = 'b' }]";
+    let followed = || fs::read(desk.0.path().join("policy.wasm")).unwrap();
+    desk.write("policy.wasm", "live");
+
+    assert!(desk.policy("inspect .").unwrap().contains("probe"));
+    desk.write("cases.toml", format!("{case}\nexpect.choice = 'b'"));
+    assert!(desk.policy("test").unwrap_err().contains("1 of 1 case failed"));
+    assert_eq!(followed(), b"live");
+
+    desk.write("cases.toml", format!("{case}\nexpect.choice = 'a'"));
+    desk.policy("test").unwrap();
+    assert!(followed() == PROBE);
+}
+
+#[test]
+fn new_suggests_commands_that_can_be_pasted() {
+    assert!(Desk::new().policy("new a&b").unwrap().contains("usher policy use 'a&b'"));
 }
 
 #[test]

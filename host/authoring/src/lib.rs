@@ -13,7 +13,7 @@ use std::{env, path::PathBuf};
 
 pub use cases::{CASES_FILE, Cases, Difference, Outcome, Statement};
 pub use inspect::Inspection;
-pub use project::{Language, Project};
+pub use project::{Language, Project, module_of, write_module};
 pub use scaffold::{Kind, scaffold};
 use usher_sandbox::Sandbox;
 

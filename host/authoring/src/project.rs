@@ -1,6 +1,7 @@
 //! A folder that holds a policy's source.
 
 use std::{
+    borrow::Cow,
     collections::BTreeMap,
     fs::{self, Permissions},
     io::{self, Write},
@@ -12,6 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use usher_sandbox::read_module;
 
 use crate::build;
 
@@ -83,30 +85,25 @@ impl Project {
         Ok(Self { dir: dir.to_owned(), language })
     }
 
-    /// Where the component goes by default.
+    /// Where the component goes by default. A host may be following that file.
     pub fn module_path(&self) -> PathBuf {
         self.dir.join("policy.wasm")
     }
 
-    /// Builds the component, and returns its size. The toolchain's messages go to standard error.
-    ///
-    /// `output` is replaced in one step, so a host that watches it never reads half a file.
-    pub fn build(&self, output: &Path) -> Result<u64> {
-        let component = build::component(&self.dir.canonicalize()?, self.language)?;
-        replace(output, &component)
-            .with_context(|| format!("cannot write {}", output.display()))?;
-        Ok(component.len() as u64)
+    /// Builds the component. The toolchain's messages go to standard error.
+    pub fn build(&self) -> Result<Vec<u8>> {
+        build::component(&self.dir.canonicalize()?, self.language)
     }
 
-    /// Builds [`Self::module_path`], unless that is newer than every source.
-    pub fn refresh(&self) -> Result<PathBuf> {
-        let path = self.module_path();
-        let built = path.metadata().and_then(|file| file.modified()).ok();
+    /// The component of the present sources, which is built only if they have changed.
+    pub fn module(&self) -> Result<Vec<u8>> {
+        let last = build::last_component(&self.dir);
+        let built = last.metadata().and_then(|file| file.modified()).ok();
         // Cargo knows better, since sources may lie outside the folder, and is quick to say so.
         if self.language == Language::Rust || self.sources().into_values().max() >= built {
-            self.build(&path)?;
+            return self.build();
         }
-        Ok(path)
+        Ok(fs::read(last)?)
     }
 
     /// Calls `react` now, and again whenever a source has changed.
@@ -146,14 +143,27 @@ impl Project {
     }
 }
 
-fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder)?;
-    let readable = Permissions::from_mode(0o666);
-    let mut file = tempfile::Builder::new().permissions(readable).tempfile_in(folder)?;
-    file.write_all(contents)?;
-    file.persist(path)?;
-    Ok(())
+/// Replaces `path` in one step, so a host that follows it never reads half a file.
+pub fn write_module(path: &Path, module: &[u8]) -> Result<()> {
+    let write = || -> io::Result<()> {
+        let folder = path.parent().unwrap_or(path);
+        fs::create_dir_all(folder)?;
+        let readable = Permissions::from_mode(0o666);
+        let mut file = tempfile::Builder::new().permissions(readable).tempfile_in(folder)?;
+        file.write_all(module)?;
+        file.persist(path)?;
+        Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// The module that `policy` names: a project's folder, a file or `builtin:NAME`.
+pub fn module_of(policy: &str) -> Result<Cow<'static, [u8]>> {
+    let path = Path::new(policy);
+    Ok(match path.is_dir() {
+        true => Project::open(path)?.module()?.into(),
+        false => read_module(policy, Path::new(""))?,
+    })
 }
 
 #[cfg(test)]
@@ -166,7 +176,7 @@ mod tests {
         let ours = ["lib/zones.py", "policy.py", "pyproject.toml"];
         let others = ["policy.wasm", "cases.toml", ".venv/x.py", ".usher/wit/policy.wit"];
         for file in ours.iter().chain(&others) {
-            replace(&dir.path().join(file), b"").unwrap();
+            write_module(&dir.path().join(file), b"").unwrap();
         }
         let sources = Project::open(dir.path()).unwrap().sources();
         assert_eq!(sources.into_keys().collect::<Vec<_>>(), ours.map(|it| dir.path().join(it)));

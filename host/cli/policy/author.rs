@@ -7,11 +7,12 @@ use bytesize::ByteSize;
 use serde_json::Value;
 use usher_authoring::{
     CASES_FILE, Cases, Difference, Inspection, Kind, Language, Outcome, Project, Statement,
-    scaffold, user_sandbox,
+    module_of, scaffold, user_sandbox, write_module,
 };
-use usher_sandbox::{WIT, read_module};
+use usher_sandbox::WIT;
 
-use crate::term::{self, count, number, say, text};
+use super::parse_settings;
+use crate::term::{self, count, number, quoted, say, text};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -39,8 +40,10 @@ pub(super) enum Command {
         watch: bool,
     },
     /// Run test cases against a policy, in the sandbox that the host uses
+    ///
+    /// A folder's policy.wasm is written only if every case passes.
     Test {
-        /// A folder, which is built first, or a .wasm file, or builtin:NAME
+        /// A policy's folder, a .wasm file or builtin:NAME
         #[arg(default_value = ".")]
         policy: String,
         /// The test cases [default: cases.toml beside the policy]
@@ -55,10 +58,10 @@ pub(super) enum Command {
     },
     /// Say what a module is, and whether this host can run it
     Inspect {
-        /// A .wasm file, or builtin:NAME
+        /// A policy's folder, a .wasm file or builtin:NAME
         file: String,
         /// Also check these settings, and include them in the digest
-        #[arg(long, value_name = "JSON", value_parser = |text: &str| text.parse::<Value>())]
+        #[arg(long, value_name = "JSON", value_parser = parse_settings)]
         settings: Option<Value>,
         /// Print JSON
         #[arg(long)]
@@ -84,10 +87,10 @@ pub(super) fn run(command: Command) -> Result<()> {
 fn new(dir: &Path, language: Language, kind: Kind) -> Result<()> {
     scaffold(dir, language, kind)?;
     say(format!("Wrote {}. Next:", dir.join(language.main_file()).display()));
-    let (dir, module) = (dir.display(), Project::open(dir)?.module_path());
+    let dir = quoted(dir);
     let steps = [
         [format!("usher policy test {dir}"), format!("build it, and run its {CASES_FILE}")],
-        [format!("usher policy use {}", module.display()), "put it in force on a host".into()],
+        [format!("usher policy use {dir}"), "put it in force on a host".into()],
     ];
     term::table(None, steps.map(|[command, effect]| [text(command), text(effect).dim()]));
     Ok(())
@@ -97,8 +100,9 @@ fn build(dir: &Path, output: Option<PathBuf>, watch: bool) -> Result<()> {
     let project = Project::open(dir)?;
     let output = output.unwrap_or_else(|| project.module_path());
     let build = || -> Result<()> {
-        let size = ByteSize(project.build(&output)?);
-        say(format!("Built {} ({size})", output.display()));
+        let module = project.build()?;
+        write_module(&output, &module)?;
+        say(format!("Built {} ({})", output.display(), ByteSize(module.len() as u64)));
         Ok(())
     };
     if !watch {
@@ -114,16 +118,12 @@ fn build(dir: &Path, output: Option<PathBuf>, watch: bool) -> Result<()> {
 
 fn test(policy: &str, cases: Option<PathBuf>, verbose: bool, json: bool) -> Result<()> {
     let path = Path::new(policy);
-    let project = path.is_dir().then(|| Project::open(path)).transpose()?;
-    let beside = project.as_ref().map_or_else(|| path.to_owned(), Project::module_path);
-    let file = cases.unwrap_or_else(|| beside.with_file_name(CASES_FILE));
-    let spec = match project {
-        Some(project) => project.refresh()?.display().to_string(),
-        None => policy.to_owned(),
-    };
-    let module = read_module(&spec, Path::new(""))?;
+    let output = path.is_dir().then(|| Project::open(path)).transpose()?.map(|it| it.module_path());
+    let file =
+        cases.unwrap_or_else(|| output.as_deref().unwrap_or(path).with_file_name(CASES_FILE));
+    let module = module_of(policy)?;
     let cases = Cases::read(&file)?;
-    let compiled = user_sandbox()?.compile(&module).context(spec)?;
+    let compiled = user_sandbox()?.compile(&module).with_context(|| policy.to_owned())?;
 
     let outcomes: Vec<_> = cases.run(&compiled).collect();
     if json {
@@ -134,6 +134,9 @@ fn test(policy: &str, cases: Option<PathBuf>, verbose: bool, json: bool) -> Resu
     let failed = outcomes.iter().filter(|outcome| !outcome.passed).count();
     let all = count(outcomes.len() as u64, "case");
     ensure!(failed == 0, "{failed} of {all} failed");
+    if let Some(output) = output {
+        write_module(&output, &module)?;
+    }
     if !json {
         say(format!("{all} passed."));
     }
@@ -161,7 +164,7 @@ fn show(outcome: &Outcome, file: &Path, verbose: bool) {
 }
 
 fn inspect(file: &str, settings: Option<Value>, json: bool) -> Result<()> {
-    let module = read_module(file, Path::new(""))?;
+    let module = module_of(file)?;
     let it = Inspection::of(&user_sandbox()?, &module, settings.as_ref().unwrap_or(&Value::Null));
     if json {
         term::json(&it)?;

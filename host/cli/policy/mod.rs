@@ -3,6 +3,9 @@
 mod author;
 pub(crate) mod rollout;
 
+use anyhow::anyhow;
+use serde_json::Value;
+
 /// Write, test and roll out policies
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -23,4 +26,9 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         Command::Author(command) => author::run(command),
         Command::Rollout(command) => crate::block_on(rollout::run(command)),
     }
+}
+
+fn parse_settings(text: &str) -> anyhow::Result<Value> {
+    let object = serde_json::from_str(text);
+    object.map(Value::Object).map_err(|error| anyhow!("write a JSON object, in quotes: {error}"))
 }

@@ -1,8 +1,6 @@
 //! `usher policy replay`, `shadow`, `use` and `rollback`: trying a policy on a running host.
 
-use std::path::Path;
-
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
@@ -10,6 +8,7 @@ use usher_daemon::api::{
     Comparison, Interface, KindRequest, PolicyStatus, PolicyUpload, PolicyVersion, ReplayRequest,
 };
 
+use super::parse_settings;
 use crate::admin::{Admin, AdminArgs};
 use crate::term::{self, Text, count, number, say, text};
 
@@ -17,7 +16,7 @@ use crate::term::{self, Text, count, number, say, text};
 pub(crate) enum Command {
     /// Run the host's logged decisions through a policy, and list what would differ
     Replay {
-        /// A .wasm file, or builtin:NAME
+        /// A policy's folder, a .wasm file or builtin:NAME
         file: String,
         /// Replay only the latest N decisions of each kind
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
@@ -29,7 +28,7 @@ pub(crate) enum Command {
     },
     /// Run a policy beside the live one, without acting on it; with no FILE, report on it
     Shadow {
-        /// A .wasm file, or builtin:NAME
+        /// A policy's folder, a .wasm file or builtin:NAME
         file: Option<String>,
         /// Report on the shadow, and end it
         #[arg(long, conflicts_with_all = ["file", "settings"])]
@@ -41,7 +40,7 @@ pub(crate) enum Command {
     },
     /// Put a policy in force, until the one in the config changes
     Use {
-        /// A .wasm file, or builtin:NAME
+        /// A policy's folder, a .wasm file or builtin:NAME
         file: String,
         #[command(flatten)]
         settings: Settings,
@@ -179,14 +178,9 @@ fn print_change(policy: &PolicyStatus) {
 }
 
 fn upload(file: &str, settings: Settings, common: &Common) -> anyhow::Result<PolicyUpload> {
-    let bytes = usher_sandbox::read_module(file, Path::new("")).with_context(|| file.to_owned())?;
+    let bytes = usher_authoring::module_of(file)?;
     let module = (!usher_daemon::is_builtin(file)).then(|| BASE64_STANDARD.encode(bytes));
     Ok(PolicyUpload { source: file.into(), module, settings: settings.settings, kind: common.kind })
-}
-
-fn parse_settings(text: &str) -> anyhow::Result<Value> {
-    let object = serde_json::from_str(text);
-    object.map(Value::Object).map_err(|error| anyhow!("write a JSON object, in quotes: {error}"))
 }
 
 fn parse_kind(text: &str) -> anyhow::Result<Interface> {

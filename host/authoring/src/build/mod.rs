@@ -18,6 +18,7 @@ use crate::Language;
 
 /// The world that Python and JavaScript policies are built for.
 const WORLD: &str = "project";
+const SCRATCH: &str = ".usher";
 
 /// Builds the project in `dir`, which is an absolute path.
 pub(crate) fn component(dir: &Path, language: Language) -> Result<Vec<u8>> {
@@ -26,6 +27,11 @@ pub(crate) fn component(dir: &Path, language: Language) -> Result<Vec<u8>> {
         Language::Python => python::build(dir),
         Language::JavaScript => javascript::build(dir),
     }
+}
+
+/// Where the last Python or JavaScript build of the project in `dir` left its component.
+pub(crate) fn last_component(dir: &Path) -> PathBuf {
+    dir.join(SCRATCH).join("policy.wasm")
 }
 
 /// The `usher` section of a Python or JavaScript manifest.
@@ -52,7 +58,7 @@ impl Scratch {
     fn prepare(project: &Path, manifest: &Manifest) -> Result<Self> {
         let exports = &manifest.usher.exports;
         ensure!(!exports.is_empty(), "`exports` is empty; list placement, freeze or rebalance");
-        let dir = project.join(".usher");
+        let dir = project.join(SCRATCH);
         let (wit, types) = (dir.join("wit"), dir.join("types"));
         // componentize-py will not write over its own bindings.
         if types.exists() {
@@ -63,7 +69,7 @@ impl Scratch {
         let includes: String = exports.iter().map(|it| format!(" include {it}-policy;")).collect();
         let world = format!("package usher:policy@{WIT_VERSION};\nworld {WORLD} {{{includes} }}\n");
         fs::write(wit.join("project.wit"), world)?;
-        Ok(Self { wit, types, component: dir.join("policy.wasm") })
+        Ok(Self { wit, types, component: last_component(project) })
     }
 }
 
