@@ -26,6 +26,10 @@ impl Meter {
         self.last
     }
 
+    pub(crate) fn spans(&self, duration: Duration) -> bool {
+        self.seconds >= duration.as_secs_f32()
+    }
+
     /// Unknown until the records span a second.
     pub(crate) fn per(&self, period: Duration) -> Option<f64> {
         (self.seconds >= 1.0).then(|| f64::from(self.amount / self.seconds) * period.as_secs_f64())

@@ -21,6 +21,7 @@ const CATCH_UP: Duration = Duration::from_millis(500);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 /// Routine reading of lists is paced to cost the host about a hundredth of a core.
 const ROUTINE_COST_PER_PUBLISHER: Duration = Duration::from_micros(500);
+const GROWTH_WARM_UP: Duration = Duration::from_mins(10);
 const GROWTH_MEMORY: Duration = Duration::from_hours(24);
 
 #[derive(Default)]
@@ -218,6 +219,12 @@ impl Engine {
             (_, None) => {}
         }
         member.reading = Some(Reading { at: self.now, usage, usher: status.usher });
+    }
+
+    /// Unknown at first, since a disk fills in bursts and a policy may act on a forecast.
+    pub(crate) fn growth_per_day(&self, slot: Slot) -> Option<f64> {
+        let (growth, enough) = (&self.pool[slot].growth, 60 * self.settings.poll_interval);
+        growth.per(Duration::from_hours(24)).filter(|_| growth.spans(enough.min(GROWTH_WARM_UP)))
     }
 
     fn list_read(&mut self, slot: Slot, list: Vec<Assignment>, frozen: bool) {

@@ -364,7 +364,7 @@ impl Engine {
             freeze_at_percent: usher.and_then(|usher| usher.freeze_at_percent),
             used_bytes: usher.map(|usher| usher.used_bytes).or_else(estimate),
             capacity_bytes: capacity,
-            growth_percent_per_day: member.growth.per(Duration::from_hours(24)),
+            growth_percent_per_day: self.growth_per_day(slot),
             ingest_rate: load.rate().filter(|_| member.standing() == Standing::Read),
             multihashes: usher.map(|usher| usher.multihashes),
             reading_age_ms: member.reading_age(self.now).map(|age| age.as_millis() as u64),

@@ -216,7 +216,10 @@ impl Demo {
             }
             if Instant::now() >= next_round && rounds < IDLE_ROUNDS {
                 (next_round, rounds) = (Instant::now() + IDLE_PACE, rounds + 1);
-                self.publish_round().await?;
+                // A frozen indexer notes each advertisement that it passes, and this one is tiny.
+                let stayed = |actor: &&mut Actor| !self.events.has_handed_off(actor.publisher.id());
+                let actors = self.actors.iter_mut().filter(stayed);
+                try_join_all(actors.map(|actor| actor.publish(&self.host))).await?;
             }
             self.relay_events().await?;
         }

@@ -71,3 +71,14 @@ fn nothing_is_frozen_on_an_old_reading_or_towards_an_offline_indexer() {
     world.run(10);
     assert_eq!(world.calls(), ["b: Freeze"]);
 }
+
+#[test]
+fn growth_is_unknown_until_a_burst_cannot_pass_for_a_trend() {
+    let mut world = watched(&[10.0], |_| {});
+    let growth = |world: &World| world.engine().indexers().next()?.facts.growth_percent_per_day;
+    world[A].usage = 11.0;
+    world.run(30);
+    assert_eq!(growth(&world), None);
+    world.run(834);
+    assert_eq!(growth(&world).map(|growth| (growth / 10.0).round()), Some(10.0));
+}
