@@ -6,6 +6,9 @@ use usher_ipni::{Addr, Cid, PeerId, Rate};
 
 use super::{Node, Time, Walk};
 
+/// How long an address that a publisher has left is still asked for what the new one lacks.
+const FORMER_KEPT_FOR: Time = 24 * 3600;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Chain {
     pub(crate) publisher: PeerId,
@@ -19,6 +22,8 @@ pub(crate) struct Chain {
     pub(crate) addrs: Vec<Addr>,
     /// The path under which they did.
     pub(crate) path: Option<String>,
+    /// Where it was before. Anyone can move it, by relaying its signed head.
+    pub(super) former: Vec<Former>,
 
     pub(crate) announced: Option<Announced>,
     pub(crate) wants_head: bool,
@@ -52,6 +57,14 @@ pub(super) enum Replay {
     FromResumePoint,
     /// A replay was cut short, and the resume point may have moved past where it had come to.
     FromLastFinal,
+}
+
+/// A place where a chain was served, until it was found at another.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Former {
+    pub(crate) addrs: Vec<Addr>,
+    pub(crate) path: Option<String>,
+    pub(super) left_at: Time,
 }
 
 /// The terms of an assignment.
@@ -123,6 +136,7 @@ impl Chain {
             frozen_at: None,
             addrs: Vec::new(),
             path: None,
+            former: Vec::new(),
             announced: None,
             wants_head: false,
             depth: None,
@@ -157,6 +171,11 @@ impl Chain {
     /// Whether anything shows that the publisher exists. Anyone can announce in any name.
     pub(crate) fn is_proven(&self) -> bool {
         !self.addrs.is_empty() || self.path.is_some()
+    }
+
+    /// The places that it has lately left, oldest first.
+    pub(crate) fn former(&self, now: Time) -> impl Iterator<Item = &Former> {
+        self.former.iter().filter(move |former| now < former.left_at + FORMER_KEPT_FOR)
     }
 
     /// Whether nothing is known of the chain, not even where to ask.

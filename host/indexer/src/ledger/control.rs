@@ -6,10 +6,14 @@ use itertools::Itertools;
 use usher_ipni::admin::ALREADY_ASSIGNED;
 use usher_ipni::{Addr, PeerId};
 
-use super::chain::{Replay, Tenure};
+use super::chain::{Former, Replay, Tenure};
 use super::records::Freeze;
+use super::txn::receipt;
 use super::{Announced, Chain, Ledger, Time, Txn, Visit, keys};
 use crate::store::Result;
+
+/// Further moves are not remembered, so that a run of them cannot push out the real address.
+const MAX_FORMER: usize = 4;
 
 /// Why a request changes nothing.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -30,6 +34,12 @@ impl Txn<'_> {
         let Some(mut chain) = self.followed_chain(publisher, pooled)? else {
             return Ok(Err(Refusal::NotAssigned));
         };
+        // Old news, late or replayed, must not hide the announce that it displaces.
+        if let (Some(waiting), Some(ad)) = (&chain.announced, announced.ad)
+            && waiting.ad != Some(ad)
+        {
+            chain.wants_head |= receipt(self, chain.number, ad)? != Default::default();
+        }
         chain.announced = Some(announced);
         self.put_chain(&chain);
         Ok(Ok(()))
@@ -171,7 +181,15 @@ impl Txn<'_> {
 
 impl Chain {
     /// Records that `addrs` served something that only the publisher could have signed.
-    pub(crate) fn prove(&mut self, addrs: Vec<Addr>, path: String, pooled: bool) {
+    pub(crate) fn prove(&mut self, addrs: Vec<Addr>, path: String, pooled: bool, now: Time) {
+        self.former = self.former(now).cloned().collect();
+        if self.is_proven() && self.addrs != addrs {
+            let left = Former { addrs: self.addrs.clone(), path: self.path.take(), left_at: now };
+            self.former.retain(|former| former.addrs != left.addrs);
+            if self.former.len() < MAX_FORMER {
+                self.former.push(left);
+            }
+        }
         (self.addrs, self.path) = (addrs, Some(path));
         if !pooled {
             self.tenure.get_or_insert_default();

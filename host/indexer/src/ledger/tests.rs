@@ -148,6 +148,6 @@ fn records_keep_their_keys_and_encoding() {
     let bytes = indexer.records.iter().flat_map(|(key, value)| [&key[..], value]).flatten();
     assert_eq!(
         xxhash_rust::xxh3::xxh3_64(&bytes.copied().collect_vec()),
-        14_980_907_116_340_722_778
+        7_251_034_556_363_325_837
     );
 }

@@ -24,7 +24,7 @@ pub(crate) struct Walk {
     number: u64,
     pub(crate) tip: Cid,
     /// The publisher's signed head names the tip.
-    vouched: bool,
+    pub(crate) vouched: bool,
     /// The queue stays one unbroken line, so a walk adds to it only here. Otherwise it replaces it.
     joins: Option<Cid>,
     /// `None` is past the start of the chain.

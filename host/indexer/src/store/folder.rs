@@ -76,6 +76,10 @@ fn set_up(path: &Path) -> anyhow::Result<()> {
     if !path.join("identity.key").metadata().is_ok_and(|key| key.len() > 0) {
         write("identity.key", &Keypair::generate_ed25519().to_protobuf_encoding()?)?;
     }
+    // The keys must be there, and the folder too, whenever `FORMAT` is.
+    sync_folder(path)?;
+    // The parent need not be readable.
+    _ = sync_folder(&path.join(".."));
     write("FORMAT.new", format!("{FORMAT_NAME}{FORMAT_VERSION}\n").as_bytes())?;
     fs::rename(path.join("FORMAT.new"), path.join("FORMAT"))?;
     Ok(sync_folder(path)?)

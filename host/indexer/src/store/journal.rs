@@ -53,7 +53,8 @@ impl Journal {
 
         let (number, len) = sealed.pop_back().unwrap_or_default();
         let file = open_file(folder, number)?;
-        file.set_len(len)?;
+        // A killed process may not have flushed the last batch, which is about to be served.
+        file.set_len(len).and_then(|()| file.sync_data())?;
         Ok(Self { folder: folder.into(), sealed, number, file, len })
     }
 

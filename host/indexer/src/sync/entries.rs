@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use usher_ipni::Cid;
 use usher_ipni::chain::EntryBlock;
 
-use super::source::{Body, Resource, Route};
+use super::source::{Body, Resource, Route, Routes};
 use super::{FetchError, SyncError};
 use crate::ledger::Download;
 use crate::node::Shared;
@@ -48,13 +48,6 @@ pub(super) struct Piece {
     pub(super) block_bytes: usize,
     pub(super) latency: Duration,
     _room: Vec<OwnedSemaphorePermit>,
-}
-
-/// Where to fetch from: the publisher's route, and the one that it has just replaced.
-#[derive(Clone)]
-pub(super) struct Routes {
-    pub(super) current: Arc<Route>,
-    pub(super) former: Option<Arc<Route>>,
 }
 
 impl Default for Memory {
@@ -129,13 +122,15 @@ impl Fetcher {
                 ));
             }
             let started = Instant::now();
-            let piece = match self.fetch(link, &mut links).await {
-                Ok(piece) => piece,
+            let (piece, more) = match self.routes.fetch(|route| self.fetch_from(route, link)).await
+            {
+                Ok(fetched) => fetched,
                 Err(error) if error.is_gone() || error.is_unusable() => {
                     return Ok(Download::Lost(format!("cannot use entries {link}: {error}")));
                 }
                 Err(error) => return Err(error.fetching(format_args!("entries {link}"))),
             };
+            links.extend(more);
             spent += started.elapsed();
             multihashes += piece.fingerprints.len() as u64;
             pieces.send(piece).await.map_err(|_| SyncError::Stale)?;
@@ -143,21 +138,8 @@ impl Fetcher {
         Ok(Download::Whole(multihashes))
     }
 
-    /// Anyone who relays one new advertisement becomes the publisher's address, so the address
-    /// before must agree that a block is lost.
-    async fn fetch(&self, link: Cid, links: &mut Vec<Cid>) -> Result<Piece, FetchError> {
-        match (self.fetch_from(&self.routes.current, link, links).await, &self.routes.former) {
-            (Err(error), Some(former)) => self.fetch_from(former, link, links).await.or(Err(error)),
-            (fetched, _) => fetched,
-        }
-    }
-
-    async fn fetch_from(
-        &self,
-        route: &Route,
-        link: Cid,
-        links: &mut Vec<Cid>,
-    ) -> Result<Piece, FetchError> {
+    /// The multihashes of one block, and its links to more.
+    async fn fetch_from(&self, route: &Route, link: Cid) -> Result<(Piece, Vec<Cid>), FetchError> {
         let Shared { schedule, transport, store, .. } = &*self.shared;
         let room = Mutex::new(Vec::new());
         let make_room = |bytes| {
@@ -170,7 +152,6 @@ impl Fetcher {
         let (block, block_bytes, hasher) =
             (EntryBlock::decode(&link, &bytes)?, bytes.len(), store.hasher());
         let fingerprints: Vec<_> = block.multihashes().map(|mh| hasher.fingerprint(mh)).collect();
-        links.extend(block.links);
 
         let mut needed = size_of_val(&fingerprints[..]);
         let kept = room.into_inner().into_iter().filter_map(|mut permit| {
@@ -178,6 +159,6 @@ impl Fetcher {
             needed -= share;
             permit.split(share)
         });
-        Ok(Piece { _room: kept.collect(), fingerprints, block_bytes, latency })
+        Ok((Piece { _room: kept.collect(), fingerprints, block_bytes, latency }, block.links))
     }
 }

@@ -32,6 +32,8 @@ pub(crate) enum SyncError {
     InvalidTip(usher_ipni::Cid, String),
     #[error("advertisement {0} is neither signed by the publisher nor its signed head")]
     UntrustedTip(usher_ipni::Cid),
+    #[error("removal {0} comes from a new address, and is not the publisher's signed head")]
+    UnconfirmedRemoval(usher_ipni::Cid),
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

@@ -258,7 +258,7 @@ impl Task {
     fn read_chain(&mut self) -> store::Result<Option<(bool, bool)>> {
         let chain = self.shared.followed_chain(self.publisher)?;
         self.count_as_stranger(chain.as_ref().is_some_and(Chain::is_stranger));
-        Ok(chain.map(|chain| (chain.has_work(), chain.head.is_none())))
+        Ok(chain.map(|chain| (chain.has_work(), !chain.is_proven())))
     }
 
     /// Ends the task, unless news came while it found nothing to do.

@@ -1,6 +1,7 @@
 //! Getting bytes from a publisher, over HTTP or libp2p streams.
 
 use std::future::ready;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -9,7 +10,7 @@ use http::{Request, StatusCode};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::time::{timeout, timeout_at};
 use url::Url;
 use usher_ipni::{Addr, Cid, PeerId, chain, is_public_ip};
 use usher_net::{CallError, CallLimits, Client};
@@ -19,6 +20,8 @@ use super::FetchError;
 /// The longest that a publisher may be silent in the middle of a request.
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 const BLOCK_TIMEOUT: Duration = Duration::from_secs(120);
+/// For all routes but the last together, and again for that. Anyone can announce slow addresses.
+const LOCATE_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REDIRECTS: usize = 5;
 const DISCOVERY_PATHS: [&str; 2] = [".well-known/libp2p/protocols", ".well-known/libp2p"];
 /// A body up to this size is read without asking for memory.
@@ -82,6 +85,13 @@ pub(super) struct Route {
     origin: Option<String>,
 }
 
+/// Where to fetch from: the publisher's route, and those that it has lately left.
+#[derive(Clone)]
+pub(super) struct Routes {
+    pub(super) current: Arc<Route>,
+    pub(super) former: Arc<[Route]>,
+}
+
 pub(super) struct Body {
     pub(super) bytes: Vec<u8>,
     /// How long the reply took to start.
@@ -112,6 +122,26 @@ impl Route {
     }
 }
 
+impl Routes {
+    /// Anyone who relays the chain becomes its address, so the addresses before must fail too
+    /// for a block to count as lost. The error is that of the current one.
+    pub(super) async fn fetch<'a, T, F: Future<Output = Result<T, FetchError>>>(
+        &'a self,
+        from: impl Fn(&'a Route) -> F,
+    ) -> Result<T, FetchError> {
+        let error = match from(&self.current).await {
+            Ok(fetched) => return Ok(fetched),
+            Err(error) => error,
+        };
+        for route in self.former.iter() {
+            if let Ok(fetched) = from(route).await {
+                return Ok(fetched);
+            }
+        }
+        Err(error)
+    }
+}
+
 impl Transport {
     pub(crate) fn new(p2p: usher_p2p::Node, allow_private: bool) -> Self {
         let http = Client::with_address_filter(move |ip| allow_private || is_public_ip(ip));
@@ -130,20 +160,30 @@ impl Transport {
             let found = read(&self.get_small(&route, resource).await?.bytes)?;
             Ok::<_, FetchError>((route, found))
         };
-        let mut first_error = None;
-        for route in routes {
+        let search = async |route: Route| {
             let error = match attempt(route.clone()).await {
                 Ok(found) => return Ok(found),
                 Err(error) => error,
             };
             if matches!(error, FetchError::Status(status) if status.is_client_error()) {
-                for other in self.other_paths(route).await {
+                for other in self.other_paths(&route).await {
                     if let Ok(found) = attempt(other).await {
                         return Ok(found);
                     }
                 }
             }
-            first_error.get_or_insert(error);
+            Err(error)
+        };
+        let (mut first_error, mut started) = (None, Instant::now());
+        for (route, number) in routes.iter().zip(1..) {
+            if number == routes.len() {
+                started = Instant::now();
+            }
+            let found = timeout_at((started + LOCATE_TIMEOUT).into(), search(route.clone())).await;
+            match found.unwrap_or(Err(CallError::Timeout(LOCATE_TIMEOUT).into())) {
+                Ok(found) => return Ok(found),
+                Err(error) => _ = first_error.get_or_insert(error),
+            }
         }
         Err(first_error.unwrap_or(FetchError::BadUrl))
     }

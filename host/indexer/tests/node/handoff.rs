@@ -178,6 +178,19 @@ async fn a_handoff_that_is_refused_or_fails_assigns_nothing() -> Result<()> {
 }
 
 #[tokio::test]
+async fn an_endless_reply_from_the_source_is_cut_off() -> Result<()> {
+    let (node, id) = (Node::pooled(&[]).await?, PeerId::from_seed(1));
+    let url = serve(Router::new().fallback(endless_body)).await?.to_url().unwrap();
+    let refusal = node.take_over(id, id, url, 0).await.unwrap_err().to_string();
+    assert!(
+        refusal.contains("cannot read the source") && refusal.contains("over the limit"),
+        "{refusal}"
+    );
+    assert_eq!(node.ask("GET", "/ingest/assigned", "").await?.0, 204);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_node_that_joins_a_pool_keeps_its_publishers_until_they_are_unassigned() -> Result<()> {
     let (mut node, p) = (Node::start().await?, Publisher::start("p").await?);
     let content = p.add("deal", 1);

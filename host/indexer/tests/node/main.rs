@@ -159,6 +159,11 @@ fn mirror(publisher: &Publisher, path: &str) -> Router {
     Router::new().route(&format!("{path}/{{name}}"), axum::routing::get(relay))
 }
 
+async fn endless_body() -> axum::body::Body {
+    let spaces = Bytes::from(vec![b' '; 1 << 16]);
+    axum::body::Body::from_stream(futures::stream::repeat(Ok::<_, String>(spaces)))
+}
+
 async fn await_fetch(publisher: &Publisher, block: Cid) -> Result<()> {
     eventually("a fetch", async || {
         ensure!(publisher.fetches(block) > 0);

@@ -1,6 +1,9 @@
 //! Anyone can announce anything, in anyone's name.
 
-use axum::body::Body;
+use std::sync::{Arc, OnceLock};
+
+use axum::routing::get;
+use http::StatusCode;
 use usher_demo::Fault;
 use usher_ipni::chain::{Advertisement, Block, EntryBlock};
 use usher_ipni::lookup::{BITSWAP, HTTP_GATEWAY};
@@ -94,9 +97,82 @@ async fn a_relay_that_withholds_entries_cannot_have_them_skipped() -> Result<()>
     node.sync(&p).await?;
     let content = p.add("second", 1);
     let withheld = format!("/ipni/v1/ad/{}", content.entries.unwrap());
-    let not_found = axum::routing::get(async || http::StatusCode::NOT_FOUND);
+    let not_found = get(async || StatusCode::NOT_FOUND);
     let relay = serve(mirror(&p, "/ipni/v1/ad").route(&withheld, not_found)).await?;
     node.announce(&Announce { addrs: vec![relay], ..p.announcement() }).await?;
+    node.await_indexed(&content).await
+}
+
+#[tokio::test]
+async fn a_relay_cannot_cut_the_chain_short_even_in_a_later_sync() -> Result<()> {
+    let (node, p) = (Node::start().await?, Publisher::start("p").await?);
+    p.add("first", 1);
+    node.sync(&p).await?;
+    let (oversized, withheld) = (p.add("oversized", 1), p.add("withheld", 1));
+    let path = |block: Cid| format!("/ipni/v1/ad/{block}");
+    let relay = mirror(&p, "/ipni/v1/ad")
+        .route(&path(oversized.ad), get(async || vec![b' '; 2 << 20]))
+        .route(&path(withheld.entries.unwrap()), get(async || StatusCode::NOT_FOUND));
+    p.break_block(oversized.entries.unwrap(), Fault::Status(503));
+    node.announce(&Announce { addrs: vec![serve(relay).await?], ..p.announcement() }).await?;
+    node.await_error(p.id()).await?;
+    let node = node.restart().await?;
+    p.heal();
+    node.await_indexed(&oversized).await?;
+    node.await_indexed(&withheld).await
+}
+
+#[tokio::test]
+async fn a_relay_cannot_turn_the_newest_removal_on_another_context() -> Result<()> {
+    let (node, p) = (Node::start().await?, Publisher::start("p").await?);
+    let (kept, removed) = (p.add("kept", 1), p.add("removed", 1));
+    node.sync(&p).await?;
+    let removal = Advertisement { is_removal: true, ..p.draft("removed") };
+    let original = p.publish(&removal, &[]);
+
+    let relay = Publisher::start("relay").await?;
+    let copy = Advertisement { context_id: "kept".into(), ..removal };
+    let copy = relay.store(copy.sign(&Publisher::key_of("p"), &[]));
+    node.announce(&Announce::new(p.id(), copy, vec![relay.addr().clone()])).await?;
+    node.await_ad(original, &[AdState::Indexed]).await?;
+    assert!(node.holds(&kept).await? && !node.holds(&removed).await?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stream_of_forged_announces_does_not_keep_a_chain_from_syncing() -> Result<()> {
+    let (node, p) = (Node::start().await?, Publisher::start("p").await?);
+    p.add("first", 1);
+    node.sync(&p).await?;
+    let content = p.add("second", 1);
+
+    // Each fetch of a forged tip brings the next announce.
+    let (id, url, own) = (p.id(), node.ingest("/announce"), Arc::new(OnceLock::new()));
+    let forger = own.clone();
+    let forge = async move |uri: http::Uri| {
+        let tip = Cid::of(Cid::DAG_JSON, uri.path().as_bytes());
+        let next = Announce::new(id, tip, Vec::from_iter(forger.get().cloned()));
+        _ = call("PUT", &url, next.to_http()).await;
+        StatusCode::SERVICE_UNAVAILABLE
+    };
+    let addr = serve(Router::new().fallback(forge)).await?;
+    own.get_or_init(|| addr.clone());
+    node.announce(&Announce::new(id, Cid::of(Cid::DAG_JSON, b"forged"), vec![addr])).await?;
+    node.await_indexed(&content).await
+}
+
+#[tokio::test]
+async fn an_old_announce_does_not_hide_the_new_one_that_it_displaces() -> Result<()> {
+    let (node, p) = (Node::start().await?, Publisher::start("p").await?);
+    let entries = p.add("first", 1).entries.unwrap();
+    p.break_block(entries, Fault::Hang);
+    let old = p.announcement();
+    node.announce(&old).await?;
+    await_fetch(&p, entries).await?;
+    let content = p.add("second", 1);
+    node.announce(&p.announcement()).await?;
+    node.announce(&old).await?;
+    p.heal();
     node.await_indexed(&content).await
 }
 
@@ -152,10 +228,8 @@ async fn a_signature_cannot_be_replayed_on_another_context() -> Result<()> {
 async fn endless_entries_are_cut_off_and_skipped() -> Result<()> {
     let (node, p) = (Node::start().await?, Publisher::start("p").await?);
     let (endless, next) = (p.add("endless", 1), p.add("next", 1));
-    let spaces = || futures::stream::repeat(Ok::<_, String>(Bytes::from(vec![b' '; 1 << 16])));
     let path = format!("/ipni/v1/ad/{}", endless.entries.unwrap());
-    let pour = axum::routing::get(async move || Body::from_stream(spaces()));
-    let addr = serve(mirror(&p, "/ipni/v1/ad").route(&path, pour)).await?;
+    let addr = serve(mirror(&p, "/ipni/v1/ad").route(&path, get(endless_body))).await?;
     node.announce(&Announce { addrs: vec![addr], ..p.announcement() }).await?;
     node.await_indexed(&next).await?;
     assert!(node.ad_status(endless.ad).await?.reason.unwrap().contains("over the limit"));
@@ -167,6 +241,11 @@ async fn invented_publishers_do_not_take_the_places_of_known_ones() -> Result<()
     let (node, p) = (Node::start().await?, Publisher::start("p").await?);
     p.add("before", 1);
     node.sync(&p).await?;
+    let midway = Publisher::start("midway").await?;
+    let unfinished = midway.add("unfinished", 1);
+    midway.break_block(unfinished.entries.unwrap(), Fault::Status(503));
+    midway.announce(&node.ingest("")).await?;
+    node.await_error(midway.id()).await?;
     let tarpit = Publisher::start("tarpit").await?;
     let bait = tarpit.add("bait", 1).ad;
     tarpit.break_all(Fault::Delay(Duration::from_secs(600)));
@@ -179,8 +258,10 @@ async fn invented_publishers_do_not_take_the_places_of_known_ones() -> Result<()
     }
     p.add("during", 1);
     node.sync(&p).await?;
-    assert!(tarpit.fetches(bait) < 600, "the known publisher waited for them all");
-    assert_eq!(node.read::<Vec<PublisherStats>>("/ingest/publishers").await?.len(), 1);
+    midway.heal();
+    node.sync(&midway).await?;
+    assert!(tarpit.fetches(bait) < 600, "a known publisher waited for them all");
+    assert_eq!(node.read::<Vec<PublisherStats>>("/ingest/publishers").await?.len(), 2);
     Ok(())
 }
 

@@ -13,16 +13,16 @@ use usher_ipni::chain::{ChainError, SignedAd};
 use usher_ipni::{Addr, Cid, PeerId};
 
 use self::news::News;
-use super::entries::Routes;
-use super::source::Route;
+use super::source::{Route, Routes};
 use super::{FetchError, SyncError};
 use crate::ledger::{Ad, Chain, Stale, Txn};
 use crate::node::Shared;
+use crate::now;
 use crate::store::{self, Records};
 
 /// A full chunk from Go's publisher.
 const USUAL_BLOCK_BYTES: usize = 1 << 20;
-/// After this long, a run gives its place to any that wait.
+/// After this long on its queue, a run gives its place to any that wait.
 const TIME_SLICE: Duration = Duration::from_secs(20);
 
 type Result<T> = std::result::Result<T, SyncError>;
@@ -34,9 +34,6 @@ pub(super) struct Run {
     shared: Arc<Shared>,
     publisher: PeerId,
     earlier_failures: u32,
-    started: Instant,
-    /// The route that was stored before this run found another.
-    former: Option<Arc<Route>>,
     /// The quickest that the publisher has replied.
     latency: Option<Duration>,
     /// How large its blocks of entries have lately been.
@@ -45,28 +42,20 @@ pub(super) struct Run {
 
 impl Run {
     pub(super) fn new(shared: Arc<Shared>, publisher: PeerId, earlier_failures: u32) -> Self {
-        let started = Instant::now();
-        Self {
-            shared,
-            publisher,
-            earlier_failures,
-            started,
-            former: None,
-            latency: None,
-            block_bytes: USUAL_BLOCK_BYTES,
-        }
+        Self { shared, publisher, earlier_failures, latency: None, block_bytes: USUAL_BLOCK_BYTES }
     }
 
     /// Trouble with news of the chain does not hold up the work that is already queued.
     pub(super) async fn run(mut self, is_polled: bool) -> Result<()> {
-        let mut news = News::new(is_polled);
+        let (mut news, mut worked) = (News::new(is_polled), Duration::ZERO);
         while let Some(chain) = self.shared.followed_chain(self.publisher)? {
             // A walk that is getting on is finished first, or a stream of old tips could keep it from ending.
             let takes_news = chain.queue.walks.is_empty() || self.earlier_failures > 0;
             if takes_news && self.follow_news(&chain, &mut news).await? {
                 continue;
             }
-            if self.started.elapsed() > TIME_SLICE && !chain.queue.is_idle() {
+            let started = Instant::now();
+            if worked > TIME_SLICE && !chain.queue.is_idle() {
                 return Err(SyncError::Stale);
             } else if let Some(walk) = chain.queue.walks.last() {
                 self.walk(&chain, walk.clone()).await?;
@@ -75,12 +64,10 @@ impl Run {
             } else {
                 break;
             }
+            worked += started.elapsed();
+            news.has_had_turn = false;
         }
         news.error().map_or(Ok(()), Err)
-    }
-
-    fn routes(&self, chain: &Chain) -> Routes {
-        Routes { current: Arc::new(routes(chain, &[]).swap_remove(0)), former: self.former.clone() }
     }
 
     async fn note(
@@ -100,13 +87,24 @@ impl Run {
     }
 }
 
+fn known_routes(chain: &Chain) -> Routes {
+    let former = chain.former(now()).filter(|former| former.addrs != chain.addrs);
+    let former = former.map(|former| routes_at(chain, &former.addrs, &former.path).swap_remove(0));
+    Routes { current: Arc::new(routes(chain, &[]).swap_remove(0)), former: former.collect() }
+}
+
+fn routes_at(chain: &Chain, addrs: &[Addr], path: &Option<String>) -> Vec<Route> {
+    let mut routes = Route::all(chain.publisher, addrs);
+    if let Some(path) = path {
+        routes[0] = routes[0].under(path);
+    }
+    routes
+}
+
 /// Where to look for a chain, best first and never none. A publisher that still lists its stored
 /// address is asked there, and one that does not is asked at its new ones first.
 fn routes(chain: &Chain, claimed: &[Addr]) -> Vec<Route> {
-    let mut stored = Route::all(chain.publisher, &chain.addrs);
-    if let Some(path) = &chain.path {
-        stored[0] = stored[0].under(path);
-    }
+    let stored = routes_at(chain, &chain.addrs, &chain.path);
     if claimed.is_empty() {
         return stored;
     }

@@ -1,23 +1,25 @@
 //! Turning announces and signed heads into walks, and learning where the publisher is.
 
-use std::sync::Arc;
-
 use usher_ipni::Cid;
 use usher_ipni::chain::SignedHead;
 
-use super::{Result, Run, read_ad, routes};
+use super::{Result, Run, known_routes, read_ad, routes};
 use crate::ledger::{Announced, Chain, Next, Walk};
+use crate::now;
 use crate::sync::activity::Phase;
 use crate::sync::source::{Resource, Route};
 use crate::sync::{FetchError, SyncError};
 
 /// An announce that has failed this often is dropped if the signed head gives no sign of it.
 const ANNOUNCE_ATTEMPTS: u32 = 5;
+
 /// What one run has tried, so that it tries nothing twice.
 #[derive(Default)]
 pub(super) struct News {
     announced: Option<Announced>,
     announce_error: Option<SyncError>,
+    /// The head and the queue come before another announce, or a stream of them would starve both.
+    pub(super) has_had_turn: bool,
     asks_head: bool,
     head_error: Option<SyncError>,
 }
@@ -37,6 +39,7 @@ impl Run {
     pub(super) async fn follow_news(&mut self, chain: &Chain, news: &mut News) -> Result<bool> {
         if let Some(announced) = &chain.announced
             && news.announced != chain.announced
+            && !std::mem::replace(&mut news.has_had_turn, true)
         {
             news.announced = Some(announced.clone());
             news.announce_error = soften(self.follow_announce(chain, announced).await)?;
@@ -113,8 +116,7 @@ impl Run {
     ) -> Result<()> {
         let is_stored = stored_route(chain).as_ref() == Some(&route) && chain.path.is_some();
         if !is_stored {
-            let prove = self.prove(chain, route.clone());
-            self.note(chain, prove).await?;
+            self.note(chain, self.prove(route.clone())).await?;
         }
         let begun = match Walk::begin(&self.shared.store, chain, head, true)? {
             Some(walk) => self.begin_walk(chain, walk, &[route], announced.clone()).await,
@@ -184,8 +186,11 @@ impl Run {
                     return Err(SyncError::InvalidTip(tip, reason));
                 }
             };
+            if ad.is_removal && !walk.vouched {
+                self.confirm_removal(chain, &route, tip).await?;
+            }
             steps.push(walk.take(chain, Ok(ad), previous));
-            prove = Some(self.prove(chain, route));
+            prove = Some(self.prove(route));
             self.shared.activity.resume(self.publisher, Phase::Scan, Some(tip), 0);
         }
         let (visit, next) = (chain.visit(), walk.next(store, chain)?);
@@ -201,12 +206,27 @@ impl Run {
         .await
     }
 
-    fn prove(&mut self, chain: &Chain, route: Route) -> impl FnOnce(&mut Chain) + use<> {
-        if let Some(stored) = stored_route(chain).filter(|stored| stored.addrs != route.addrs) {
-            self.former.get_or_insert(Arc::new(stored));
+    /// A signature leaves out the context, so a relay can turn the newest removal on another.
+    /// From an address that is new, only the signed head shows that it has not.
+    async fn confirm_removal(&self, chain: &Chain, route: &Route, tip: Cid) -> Result<()> {
+        let known = known_routes(chain);
+        let others = known.former.iter().chain([&*known.current]);
+        let mut routes = vec![route.clone()];
+        routes.extend(others.filter(|other| other.addrs != route.addrs).cloned());
+        if !chain.is_proven() || routes.len() == 1 {
+            return Ok(());
         }
+        match self.fetch_head(&routes).await {
+            Ok((_, head)) if head == tip => Ok(()),
+            Ok(_) => Err(SyncError::UnconfirmedRemoval(tip)),
+            Err(SyncError::Fetch { why, .. }) if why.is_gone() => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn prove(&self, route: Route) -> impl FnOnce(&mut Chain) + use<> {
         let pooled = self.shared.options.use_assigner;
-        move |chain| chain.prove(route.addrs, route.path, pooled)
+        move |chain| chain.prove(route.addrs, route.path, pooled, now())
     }
 }
 

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 use tracing::warn;
 
-use super::{Result, Run, read_ad};
+use super::{Result, Run, known_routes, read_ad};
 use crate::ledger::{Ad, Chain, Download, Ledger, Next, Position, Step, Walk, wants_entries};
 use crate::store;
 use crate::sync::activity::Phase;
@@ -38,7 +38,7 @@ impl Run {
     /// Carries a walk on for one batch. What it fetched is kept even if it then fails.
     pub(super) async fn walk(&mut self, chain: &Chain, mut walk: Walk) -> Result<()> {
         let shared = self.shared.clone();
-        let (store, route) = (&shared.store, self.routes(chain).current);
+        let (store, routes) = (&shared.store, known_routes(chain));
         self.shared.activity.resume(self.publisher, Phase::Scan, Some(walk.tip), 0);
         let (mut steps, mut bytes, started) = (Vec::new(), 0, Instant::now());
         let (next, fetched) = loop {
@@ -47,10 +47,18 @@ impl Run {
                 || bytes >= BATCH_BYTES
                 || started.elapsed() > BATCH_TIME;
             let (Next::Fetch(cid), false) = (next, is_full) else { break (next, Ok(())) };
-            let block = self.shared.transport.get_small(&route, Resource::Ad(cid)).await;
-            let block = block.inspect(|block| self.note_latency(block.latency));
-            let (ad, previous) = match block.and_then(|block| read_ad(store, cid, &block.bytes)) {
-                Ok(fetched) => fetched,
+            let fetched = routes.fetch(|route| {
+                let block = shared.transport.get_small(route, Resource::Ad(cid));
+                async move {
+                    let block = block.await?;
+                    Ok((read_ad(store, cid, &block.bytes)?, block.latency))
+                }
+            });
+            let (ad, previous) = match fetched.await {
+                Ok((fetched, latency)) => {
+                    self.note_latency(latency);
+                    fetched
+                }
                 Err(error) if error.is_unusable() => (Err(error.to_string()), None),
                 Err(error) => break (next, Err(error.fetching(cid))),
             };
@@ -93,7 +101,7 @@ impl Run {
         steps: &[Arc<(Position, Step)>],
         commits: &mut Commits,
     ) -> Result<()> {
-        let (shared, routes, visit) = (self.shared.clone(), self.routes(chain), chain.visit());
+        let (shared, routes, visit) = (self.shared.clone(), known_routes(chain), chain.visit());
         let mut after = chain.queue.done;
         let mut unplanned = steps.iter();
         let mut downloads: VecDeque<(Position, Entries)> = VecDeque::new();
