@@ -288,7 +288,7 @@ async fn the_pool_follows_the_config_file_but_not_its_mistakes() {
     let member = json!({ "AdminURL": "http://a:1", "IngestURL": "http://a:2", "FindURL": a.url });
     let hosts_form = json!({ "Assignment": { "IndexerPool": [member] } });
     for (content, status) in [(hosts_form, 404), (json!([a.url, b.url]), 200)] {
-        std::fs::write(&file, format!("\u{feff}{content}\r\n")).unwrap();
+        std::fs::write(&file, format!("\u{feff}// The pool.\r\n{content}\r\n")).unwrap();
         status_becomes(&gateway, status).await;
     }
     std::fs::write(&file, "{ oops").unwrap();

@@ -18,7 +18,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
+use jsonc_parser::{CollectOptions, ParseOptions, ast::Value, parse_to_ast};
 
 pub use assignment::{AllowList, Assignment, DEFAULT_TOPIC, Member};
 pub use daemon::{Daemon, Logging};
@@ -73,29 +73,13 @@ impl Config {
 
     /// Reads and checks the file at `path`.
     pub fn load(path: &Path) -> Result<Self, Problem> {
-        let mut text = String::new();
-        let read = File::open(path).and_then(|f| f.take(MAX_FILE_BYTES).read_to_string(&mut text));
-        let message = match read {
-            Ok(size) if (size as u64) < MAX_FILE_BYTES => return Self::parse(&text, path),
-            Ok(_) => "the file is over 128 MiB; is it really the config?".into(),
-            Err(error) => match error.kind() {
-                io::ErrorKind::NotFound => "no such file; `usher init` writes one".into(),
-                io::ErrorKind::InvalidData => "the file is not UTF-8; save it as UTF-8".into(),
-                _ => format!("cannot read the file: {error}"),
-            },
-        };
-        Err(Problem::of_file(path, message))
+        Self::parse(&read_text(path)?, path)
     }
 
     /// Checks `text`, as the content of a file at `path`.
     pub fn parse(text: &str, path: &Path) -> Result<Self, Problem> {
-        let text = text.trim_start_matches('\u{feff}');
-        let parsed = parse_to_ast(text, &CollectOptions::default(), &SYNTAX).map_err(|error| {
-            let message =
-                format!("not JSON at column {}: {}", error.column_display(), error.kind());
-            Problem { line: Some(error.line_display()), ..Problem::of_file(path, message) }
-        })?;
-        let value = parsed.value.ok_or_else(|| Problem::of_file(path, "the file is empty"))?;
+        let text = text.trim_start_matches(BYTE_ORDER_MARK);
+        let value = parse_json(text, path)?;
         let source = Source { path, text, warnings: Default::default() };
         let root = Node::root(&source, &value);
         root.shared_keys(&[
@@ -130,6 +114,41 @@ impl Config {
         self.path.parent().unwrap_or(Path::new(""))
     }
 }
+
+/// The URLs in the file at `path`, if it is a list, as indexstar's config is.
+pub fn url_list(path: &Path) -> Result<Option<Vec<String>>, Problem> {
+    let text = read_text(path)?;
+    let text = text.trim_start_matches(BYTE_ORDER_MARK);
+    let value = parse_json(text, path)?;
+    let source = Source { path, text, warnings: Default::default() };
+    let urls = |_| Node::root(&source, &value).list(|item| item.parse("a URL"));
+    value.as_array().map(urls).transpose()
+}
+
+fn read_text(path: &Path) -> Result<String, Problem> {
+    let mut text = String::new();
+    let read = File::open(path).and_then(|f| f.take(MAX_FILE_BYTES).read_to_string(&mut text));
+    let message = match read {
+        Ok(size) if (size as u64) < MAX_FILE_BYTES => return Ok(text),
+        Ok(_) => "the file is over 128 MiB; is it really the config?".into(),
+        Err(error) => match error.kind() {
+            io::ErrorKind::NotFound => "no such file; `usher init` writes one".into(),
+            io::ErrorKind::InvalidData => "the file is not UTF-8; save it as UTF-8".into(),
+            _ => format!("cannot read the file: {error}"),
+        },
+    };
+    Err(Problem::of_file(path, message))
+}
+
+fn parse_json<'a>(text: &'a str, path: &Path) -> Result<Value<'a>, Problem> {
+    let parsed = parse_to_ast(text, &CollectOptions::default(), &SYNTAX).map_err(|error| {
+        let message = format!("not JSON at column {}: {}", error.column_display(), error.kind());
+        Problem { line: Some(error.line_display()), ..Problem::of_file(path, message) }
+    })?;
+    parsed.value.ok_or_else(|| Problem::of_file(path, "the file is empty"))
+}
+
+const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// JSON, plus comments and trailing commas.
 const SYNTAX: ParseOptions = ParseOptions {

@@ -12,17 +12,17 @@ use crate::backend::Failure;
 
 /// What one backend may send for one lookup: about 150,000 results.
 pub(crate) const MAX_ANSWER_BYTES: usize = 32 << 20;
-/// What all lookups under way may have taken in, beyond their free allowances.
-const SHARED_BYTES: usize = 128 << 20;
-/// What any lookup may take in, so that large ones cannot crowd out ordinary ones.
+/// What all lookups under way may hold, received or parsed, beyond their free allowances.
+const SHARED_BYTES: usize = 256 << 20;
+/// What any lookup may hold, so that large ones cannot crowd out ordinary ones.
 const FREE_BYTES: usize = 64 << 10;
 
 pub(crate) struct Budget(Arc<AtomicUsize>);
 
-/// What one request has taken in. It is given back on drop.
+/// What one request holds. It is given back on drop.
 pub(crate) struct Share {
     budget: Arc<AtomicUsize>,
-    received: AtomicUsize,
+    held: AtomicUsize,
 }
 
 impl Budget {
@@ -31,7 +31,7 @@ impl Budget {
     }
 
     pub(crate) fn share(&self) -> Share {
-        Share { budget: self.0.clone(), received: AtomicUsize::new(0) }
+        Share { budget: self.0.clone(), held: AtomicUsize::new(0) }
     }
 }
 
@@ -67,8 +67,8 @@ impl Share {
         if body.len() > FREE_BYTES { Bytes::from_owner(Held { body, _share: self }) } else { body }
     }
 
-    fn charge(&self, bytes: usize) -> Result<(), Failure> {
-        let before = self.received.fetch_add(bytes, Relaxed);
+    pub(crate) fn charge(&self, bytes: usize) -> Result<(), Failure> {
+        let before = self.held.fetch_add(bytes, Relaxed);
         let cost = over_allowance(before + bytes) - over_allowance(before);
         if cost > 0 && self.budget.fetch_add(cost, Relaxed) + cost > SHARED_BYTES {
             return Err(Failure::Busy);
@@ -79,7 +79,7 @@ impl Share {
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.budget.fetch_sub(over_allowance(*self.received.get_mut()), Relaxed);
+        self.budget.fetch_sub(over_allowance(*self.held.get_mut()), Relaxed);
     }
 }
 

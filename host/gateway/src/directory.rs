@@ -164,8 +164,15 @@ impl Snapshot {
         for (id, records) in by_provider {
             let Some(best) = best_record(records.iter().copied()) else { continue };
             let new = &best.addr_info.addrs;
+            // Anyone can advertise in any provider's name, so a chain outdates only its own word.
+            let addrs_on = |is_its_chain: bool| {
+                let best = publisher(&best);
+                let records =
+                    records.iter().filter(move |r| (publisher(r) == best) == is_its_chain);
+                records.map(|record| &record.addr_info.addrs)
+            };
             let old =
-                records.iter().map(|record| &record.addr_info.addrs).filter(|old| *old != new);
+                addrs_on(true).filter(|old| *old != new && addrs_on(false).all(|a| a != *old));
             let old: Vec<_> = old.cloned().collect();
             if !old.is_empty() && !new.is_empty() {
                 moved.insert(id, Moved { old, new: new.clone() });
@@ -188,20 +195,66 @@ impl Snapshot {
 }
 
 /// The record of the indexer that follows the provider now. A frozen indexer's times go on
-/// advancing, so time decides only between equals.
+/// advancing, and anyone can advertise in its name, so time decides only between equals.
 pub(crate) fn best_record<'a>(
     records: impl Iterator<Item = &'a ProviderInfo> + Clone,
 ) -> Option<ProviderInfo> {
     let best = records.clone().max_by_key(|record| {
-        let standing = (!record.inactive, !record.is_frozen());
+        let is_its_own = publisher(record) == Some(record.addr_info.id);
+        let standing = (!record.inactive, !record.is_frozen(), is_its_own);
         (standing, record.last_advertisement_time, record.last_error.is_none(), Reverse(record.lag))
     });
     let mut best = best?.clone();
     // A successor has no advertisement of its own until the publisher's next.
     if best.last_advertisement.is_none() {
-        let latest = records.max_by_key(|record| record.last_advertisement_time)?;
+        let same_chain = records.filter(|record| publisher(record) == publisher(&best));
+        let latest = same_chain.max_by_key(|record| record.last_advertisement_time)?;
         best.last_advertisement = latest.last_advertisement;
         best.last_advertisement_time = latest.last_advertisement_time;
     }
     Some(best)
+}
+
+fn publisher(record: &ProviderInfo) -> Option<PeerId> {
+    record.publisher.as_ref().map(|publisher| publisher.id)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(port: u16) -> AddrInfo {
+        let addr = format!("/ip4/192.0.2.1/tcp/{port}").parse().unwrap();
+        AddrInfo { id: PeerId::from_seed(1), addrs: vec![addr] }
+    }
+
+    /// The provider at `port`, as the chain of `publisher` said at `second`.
+    fn record(publisher: u8, port: u16, second: u8) -> ProviderInfo {
+        ProviderInfo {
+            publisher: Some(AddrInfo {
+                id: PeerId::from_seed(publisher.into()),
+                addrs: Vec::new(),
+            }),
+            last_advertisement_time: format!("2027-01-01T00:00:0{second}Z").parse().ok(),
+            ..ProviderInfo::new(at(port))
+        }
+    }
+
+    #[test]
+    fn a_strangers_chain_cannot_replace_a_providers_addresses() {
+        let shown = |records: &[ProviderInfo]| {
+            let mut provider = at(1);
+            let snapshot = Snapshot::merge(&[records.to_vec().into()], Tally::new(1), None);
+            snapshot.update_addrs(&mut provider);
+            provider
+        };
+        let (own, delegate, stranger) = (1, 2, 3);
+        for real in [own, delegate] {
+            assert_eq!(shown(&[record(real, 1, 0), record(real, 2, 1)]), at(2));
+            let claims = [record(real, 1, 0), record(stranger, 1, 1), record(stranger, 666, 2)];
+            assert_eq!(shown(&claims), at(1));
+        }
+        let claims = [record(own, 1, 0), record(stranger, 666, 1)];
+        assert_eq!(best_record(claims.iter()).unwrap().addr_info, at(1));
+    }
 }

@@ -34,8 +34,8 @@ use crate::{
 /// How long the first results of a stream wait for the other backends. Headers go out with them,
 /// and only an answer that is complete by then can be marked as cacheable.
 const STREAM_GRACE: Duration = Duration::from_millis(50);
-/// A result with the longest metadata and a hundred addresses is a tenth of this.
-const MAX_LINE_BYTES: usize = 256 << 10;
+/// Above what any advertisement gives, so that a stranger's result cannot cut off those after it.
+const MAX_LINE_BYTES: usize = 4 << 20;
 
 pub(crate) async fn respond(gateway: &Gateway, lookup: Lookup) -> Response {
     let started = Instant::now();
@@ -75,13 +75,14 @@ impl Gather {
             Format::Ndjson => (NDJSON, gateway.options.stream_timeout),
         };
         let path = format!("/multihash/{}", base58::encode(lookup.multihash()));
+        let (providers, share) = (gateway.directory.latest(), Arc::new(gateway.budget.share()));
         let question = Arc::new(Question {
             multihash: lookup.multihash().into(),
             path: path.try_into().expect("base58 is fit for a path"),
             accept,
             limits: CallLimits { timeout, max_bytes: MAX_ANSWER_BYTES },
-            merge: Mutex::new(Merge::new(members.lookups.len(), gateway.directory.latest())),
-            share: Arc::new(gateway.budget.share()),
+            merge: Mutex::new(Merge::new(members.lookups.len(), providers, share.clone())),
+            share,
         });
         let asked = question.clone();
         let calls = async move {

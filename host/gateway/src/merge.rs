@@ -8,10 +8,12 @@ use usher_ipni::{
     lookup::Answer,
 };
 
-use crate::{backend::Failure, directory::Snapshot, tally::Tally};
+use crate::{backend::Failure, budget::Share, directory::Snapshot, tally::Tally};
 
 /// Less than any peer ID takes. A parse error is costly, and rubbish can hold millions.
 const MIN_RESULT_BYTES: usize = 40;
+/// What a parsed address takes besides its bytes: a pointer, two counts and the allocator's rounding.
+const ADDR_OVERHEAD: usize = 48;
 
 pub(crate) struct Merge {
     pub(crate) tally: Tally,
@@ -19,15 +21,17 @@ pub(crate) struct Merge {
     arrived: Vec<(usize, ProviderResult)>,
     written: HashSet<ProviderResult>,
     providers: Arc<Snapshot>,
+    share: Arc<Share>,
 }
 
 impl Merge {
-    pub(crate) fn new(backends: usize, providers: Arc<Snapshot>) -> Self {
+    pub(crate) fn new(backends: usize, providers: Arc<Snapshot>, share: Arc<Share>) -> Self {
         Self {
             tally: Tally::new(backends),
             arrived: Vec::new(),
             written: HashSet::new(),
             providers,
+            share,
         }
     }
 
@@ -62,7 +66,11 @@ impl Merge {
         if json.len() < MIN_RESULT_BYTES {
             return Err(Failure::Invalid("it has something that is not a result".into()));
         }
-        self.arrived.push((backend, serde_json::from_slice(json).map_err(Failure::invalid)?));
+        let result: ProviderResult = serde_json::from_slice(json).map_err(Failure::invalid)?;
+        // It has a place in `arrived` and one in `written`, and its text is held parsed and written.
+        let overhead = size_of_val(&result) + result.provider.addrs.len() * ADDR_OVERHEAD;
+        self.share.charge(2 * (overhead + json.len()))?;
+        self.arrived.push((backend, result));
         Ok(())
     }
 
@@ -81,5 +89,29 @@ impl Merge {
                 answer.push(&result);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use usher_ipni::PeerId;
+
+    use super::*;
+    use crate::{budget::Budget, directory::Directory};
+
+    #[test]
+    fn parsed_results_count_against_the_budget() {
+        let budget = Budget::new();
+        let hog = budget.share();
+        while hog.charge(1 << 10).is_ok() {}
+        let read = |addrs: usize| {
+            let provider =
+                serde_json::json!({ "ID": PeerId::from_seed(1), "Addrs": vec!["/ws"; addrs] });
+            let line = serde_json::json!({ "Provider": provider }).to_string();
+            let mut merge = Merge::new(1, Directory::new().latest(), budget.share().into());
+            merge.read_lines(0, line.as_bytes())
+        };
+        assert!(read(10).is_ok());
+        assert!(matches!(read(1000), Err(Failure::Busy)));
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashMap,
-    fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -127,11 +126,9 @@ impl FollowedFile {
 
 /// The find URLs in the host's config file, or in indexstar's, which is a JSON list of them.
 fn read_backends(path: &Path) -> anyhow::Result<Vec<Origin>> {
-    let text = fs::read_to_string(path).unwrap_or_default();
-    let text = text.trim_start_matches('\u{feff}');
     let in_file = || format!("{}", path.display());
-    let urls: Vec<String> = if text.trim_start().starts_with('[') {
-        serde_json::from_str(text).with_context(in_file)?
+    let urls: Vec<String> = if let Some(urls) = usher_config::url_list(path)? {
+        urls
     } else {
         let members = Config::load(path)?.assignment.indexer_pool.into_iter();
         let urls = members.filter_map(|member| {
