@@ -15,7 +15,7 @@ impl Txn<'_> {
         step: &Step,
         entries: &[Fingerprint],
     ) -> Result<()> {
-        let (id, mut value) = match self.value_of(ad.author, &ad.context)? {
+        let (id, mut value) = match value_of(self, ad.author, &ad.context)? {
             Some(found) => found,
             None => self.new_value(chain, ad, step)?,
         };
@@ -93,7 +93,7 @@ impl Txn<'_> {
             return self.remove(ad.author, &ad.context, step);
         }
 
-        let value = self.value_of(ad.author, &ad.context)?;
+        let value = value_of(self, ad.author, &ad.context)?;
         let is_held = value.is_some();
         if let Some((id, mut value)) = value
             && !ad.metadata.is_empty()
@@ -126,7 +126,7 @@ impl Txn<'_> {
             self.delete(keys::contextual(author, context));
             self.revises_results = true;
         }
-        let Some((id, value)) = self.value_of(author, context)?.filter(|_| !step.backfill) else {
+        let Some((id, value)) = value_of(self, author, context)?.filter(|_| !step.backfill) else {
             return Ok(());
         };
         self.delete(keys::context(self.hasher(), author, context));
@@ -155,13 +155,6 @@ impl Txn<'_> {
             stored.clone_from(new);
             self.revises_results = true;
         }
-    }
-
-    fn value_of(&self, author: Author, context: &[u8]) -> Result<Option<(ValueId, Value)>> {
-        let Some(id) = self.read(keys::context(self.hasher(), author, context))? else {
-            return Ok(None);
-        };
-        Ok(self.read(keys::value(id))?.map(|value| (id, value)))
     }
 
     fn new_value(&mut self, chain: &Chain, ad: &Ad, step: &Step) -> Result<(ValueId, Value)> {
@@ -204,4 +197,15 @@ impl Txn<'_> {
             last_ad: None,
         }
     }
+}
+
+pub(super) fn value_of(
+    ledger: &impl Ledger,
+    author: Author,
+    context: &[u8],
+) -> Result<Option<(ValueId, Value)>> {
+    let Some(id) = ledger.read(keys::context(ledger.hasher(), author, context))? else {
+        return Ok(None);
+    };
+    Ok(ledger.read(keys::value(id))?.map(|value| (id, value)))
 }

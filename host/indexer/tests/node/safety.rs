@@ -225,6 +225,25 @@ async fn a_signature_cannot_be_replayed_on_another_context() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_signature_that_the_indexer_never_saw_cannot_be_turned_on_a_context() -> Result<()> {
+    let (node, p) = (Node::start().await?, Publisher::start("p").await?);
+    // As if from before a handoff.
+    let removal = Advertisement { is_removal: true, ..p.draft("kept") };
+    let update = Advertisement { metadata: HTTP_GATEWAY.into(), ..p.draft("kept") };
+    let kept = p.add("kept", 1);
+    node.sync(&p).await?;
+
+    for (name, unseen) in [("remover", removal), ("updater", update)] {
+        let other = Publisher::start(name).await?;
+        let copy = other.publish_block(unseen.sign(&Publisher::key_of("p"), &[]));
+        node.sync(&other).await?;
+        assert!(node.ad_status(copy).await?.reason.unwrap().contains("another chain's context"));
+        assert_eq!(node.results(&kept).await?[0].metadata, BITSWAP);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn endless_entries_are_cut_off_and_skipped() -> Result<()> {
     let (node, p) = (Node::start().await?, Publisher::start("p").await?);
     let (endless, next) = (p.add("endless", 1), p.add("next", 1));
