@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// The most calls about publishers out to one indexer at once.
-const WINDOW: usize = 16;
+const WINDOW: usize = 8;
 /// A call that went unanswered is repeated first: if the original turns up late, no harm is done.
 const TRIES: u8 = 2;
 /// An indexer that answers other calls is taken to have dropped one that it has sat on this long
@@ -142,7 +142,7 @@ impl Engine {
         let stage = if action == Action::Resume { Stage::Calling } else { Stage::Queued };
         self.edit(key, |publisher| {
             publisher.take_attempt(slot);
-            publisher.attempts.push(Attempt {
+            publisher.put_attempt(Attempt {
                 slot,
                 action,
                 cause,
@@ -213,7 +213,7 @@ impl Engine {
             fits && publisher.cover(&self.pool) + self.pool.unread() < self.replicas_wanted(&id)
                 && self.is_safe(Subject { id: &id, publisher, optional_for: None }, slot)
         };
-        self.publishers[key].attempts.push(attempt);
+        self.publishers[key].put_attempt(attempt);
         wanted && self.settings.allow.admits(&id)
     }
 

@@ -117,6 +117,12 @@ impl Publisher {
         self.attempts.iter_mut().find(|attempt| attempt.slot == slot)
     }
 
+    pub(crate) fn put_attempt(&mut self, attempt: Attempt) {
+        // A whole network may be waiting with one each.
+        self.attempts.reserve_exact(1);
+        self.attempts.push(attempt);
+    }
+
     pub(crate) fn take_attempt(&mut self, slot: Slot) -> Option<Attempt> {
         let position = self.attempts.iter().position(|attempt| attempt.slot == slot)?;
         let attempt = self.attempts.remove(position);

@@ -6,8 +6,10 @@ use usher_ipni::{Announce, PeerId};
 
 use crate::{IndexMap, Time, announces::weight, pool::Slot};
 
-/// The most announces out to one target at once.
-const WINDOW: usize = 16;
+/// The most announces out to one target at once. Each takes a connection, and a holder is one of
+/// many that hear only their own share.
+const HOLDER_WINDOW: usize = 8;
+const FORWARD_WINDOW: usize = 32;
 /// After this many first tries fail in a row, the fault lies with the target, not the announces.
 const FAILURES_BEFORE_PAUSE: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -136,9 +138,9 @@ impl Outbox {
         }
     }
 
-    fn next(&mut self, now: Time) -> Option<Arc<Announce>> {
+    fn next(&mut self, now: Time, window: usize) -> Option<Arc<Announce>> {
         for lane in [Lane::Known, Lane::New, Lane::Retry] {
-            while self.sending.len() < WINDOW && self.is_open(lane, now) {
+            while self.sending.len() < window && self.is_open(lane, now) {
                 let Some(publisher) = self.lanes[lane as usize].pop_front() else { break };
                 // A lane may still name a publisher whose announce was cancelled.
                 if !self.sending.contains_key(&publisher)
@@ -277,7 +279,11 @@ impl Outboxes {
     }
 
     pub(crate) fn next(&mut self, target: Target, now: Time) -> Option<Arc<Announce>> {
-        self.edit(target, |outbox| outbox.next(now))?
+        let window = match target {
+            Target::Holder(_) => HOLDER_WINDOW,
+            Target::Forward(_) => FORWARD_WINDOW,
+        };
+        self.edit(target, |outbox| outbox.next(now, window))?
     }
 
     pub(crate) fn finish(

@@ -73,7 +73,7 @@ fn known_publishers_go_first_and_only_a_window_is_out() {
     let mut fixture = Fixture::with(Lane::New, 0..100);
     fixture.push(Lane::Known, 100, 0);
     let sent = fixture.send();
-    assert_eq!((sent.len(), &sent[0]), (WINDOW, &announce(100, 0)));
+    assert_eq!((sent.len(), &sent[0]), (FORWARD_WINDOW, &announce(100, 0)));
 }
 
 #[test]
@@ -90,11 +90,11 @@ fn retries_back_off_up_to_a_limit() {
 #[test]
 fn a_failing_target_is_only_probed_until_it_recovers() {
     let mut fixture = Fixture::with(Lane::Known, 0..100);
-    assert_eq!(fixture.round(Receipt::Failed), WINDOW);
+    assert_eq!(fixture.round(Receipt::Failed), FORWARD_WINDOW);
     assert_eq!(fixture.send(), []);
     fixture.wait();
     assert_eq!(fixture.round(Receipt::Delivered), 2, "one first try and one retry");
-    assert_eq!(fixture.send().len(), WINDOW);
+    assert_eq!(fixture.send().len(), FORWARD_WINDOW);
 }
 
 #[test]
