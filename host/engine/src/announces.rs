@@ -9,7 +9,7 @@ use std::{
 use foldhash::HashMap;
 use usher_ipni::{Addr, Announce, PeerId};
 
-use crate::{Engine, Limits, Time, outbox::Lane, publishers::Key};
+use crate::{Engine, Limits, Time, kept::Kept, outbox::Lane, publishers::Key};
 
 /// A repeat is dropped for between once and twice this long.
 const REPEAT_WINDOW: Duration = Duration::from_secs(30);
@@ -121,7 +121,7 @@ impl Engine {
             publisher.extra_units = extra_units;
         }
         let room = (1 + usize::from(publisher.extra_units)) * WEIGHT_PER_ALLOWANCE;
-        (publisher.latest, publisher.heard) = (Some(abridged(announce, room)), true);
+        (publisher.latest, publisher.heard) = (Some(Kept::abridged(announce, room)), true);
         publisher.announces.record(self.now, 1.0, ANNOUNCE_RATE_MEMORY);
     }
 
@@ -141,25 +141,8 @@ pub(crate) fn weight(announce: &Announce) -> usize {
     320 + announce.extra_data.len() + announce.addrs.iter().map(addr_weight).sum::<usize>()
 }
 
-fn addr_weight(addr: &Addr) -> usize {
+pub(crate) fn addr_weight(addr: &Addr) -> usize {
     48 + addr.as_bytes().len()
-}
-
-/// An announce small enough to keep. Indexers use only the HTTP addresses if there are any.
-pub(crate) fn abridged(announce: &Arc<Announce>, room: usize) -> Arc<Announce> {
-    if weight(announce) <= room {
-        return announce.clone();
-    }
-    let mut kept = Announce::new(announce.publisher, announce.head, Vec::new());
-    let (http, other): (Vec<_>, Vec<_>) = announce.addrs.iter().partition(|addr| addr.is_http());
-    let mut room = room - weight(&kept);
-    for addr in http.into_iter().chain(other) {
-        if let Some(left) = room.checked_sub(addr_weight(addr)) {
-            room = left;
-            kept.addrs.push(addr.clone());
-        }
-    }
-    Arc::new(kept)
 }
 
 /// Hashes of a publisher and of its whole announce, under a secret key.

@@ -142,14 +142,7 @@ impl Engine {
         let stage = if action == Action::Resume { Stage::Calling } else { Stage::Queued };
         self.edit(key, |publisher| {
             publisher.take_attempt(slot);
-            publisher.put_attempt(Attempt {
-                slot,
-                action,
-                cause,
-                stage,
-                tries: 0,
-                lost_at: None,
-            });
+            publisher.put_attempt(Attempt { slot, action, cause, stage, tries: 0, lost_at: None });
         });
         if !matches!(action, Action::Resume | Action::Reserve) {
             let queued = &mut self.pool[slot].dispatch.queued;
@@ -382,8 +375,9 @@ impl Engine {
 
     fn suffer_setback(&mut self, key: Key, slot: Slot, reason: String) {
         let setbacks = &mut self.publishers[key].setbacks;
-        let earlier = setbacks.extract_if(.., |setback| setback.slot == slot).last();
-        let count = earlier.map_or(1, |setback| setback.count + 1);
+        let earlier = setbacks.iter().rfind(|setback| setback.slot == slot);
+        let count = earlier.map_or(1, |earlier| earlier.count + 1);
+        setbacks.retain(|setback| setback.slot != slot);
         let pause = Duration::from_secs(if count < 30 { count.min(8).into() } else { 60 });
         setbacks.push(Setback { slot, until: self.now + pause, reason: reason.clone(), count });
         self.schedule_sweep(pause);

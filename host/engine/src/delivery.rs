@@ -24,11 +24,11 @@ impl Engine {
 
     /// Sends a holder the head that it may have missed while it was not known to be one.
     pub(crate) fn owe_latest(&mut self, key: Key, slot: Slot) {
-        if let Some(latest) = self.publishers[key].latest.clone()
+        if let Some(latest) = self.latest(key)
             && self.settings.allow.admits(&latest.publisher)
             && !self.outboxes.owes(slot.into(), &latest.publisher)
         {
-            self.owe(slot.into(), latest, Lane::New);
+            self.owe(slot.into(), Arc::new(latest), Lane::New);
         }
     }
 

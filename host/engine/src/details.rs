@@ -1,14 +1,15 @@
 //! Reading what an indexer knows of each publisher beyond its assignment: size, rate, lag, errors,
 //! address and freeze point. A pool works without these, only less well.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use usher_ipni::{Announce, admin::PublisherStats};
 
 use crate::{
     Engine, IndexMap, ProviderSummary, Reply, Request, Time,
-    announces::{KEPT_WEIGHT, abridged},
+    announces::KEPT_WEIGHT,
     calls::{Outcome, Purpose, SLOW},
+    kept::Kept,
     pool::Slot,
     publishers::{FreezePoint, Key},
     time::Tick,
@@ -144,7 +145,7 @@ impl Engine {
             && !is_rescued
             && let Some(announce) = announces.next()
         {
-            publisher.latest = Some(abridged(&Arc::new(announce), KEPT_WEIGHT));
+            publisher.latest = Some(Kept::abridged(&announce, KEPT_WEIGHT));
         }
     }
 

@@ -158,7 +158,8 @@ impl Engine {
             holder.map(|holding| holding.slot).filter(|&slot| self.pool[slot].online)
         {
             // Indexers use only the HTTP addresses if there are any.
-            let addrs = publisher.latest.iter().flat_map(|latest| &latest.addrs);
+            let latest = self.latest(key);
+            let addrs = latest.iter().flat_map(|latest| &latest.addrs);
             let request = Request::Resync(id, addrs.min_by_key(|addr| !addr.is_http()).cloned());
             self.send_errand(key, slot, Errand::Resync, request);
         }

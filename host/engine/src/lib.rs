@@ -39,6 +39,7 @@ mod errands;
 mod events;
 mod freezing;
 mod gaps;
+mod kept;
 mod lineage;
 mod marks;
 mod membership;
@@ -147,6 +148,7 @@ impl Engine {
                 Timer::Delivery(target) => self.deliver(target),
                 Timer::Review(key) => self.review(key),
                 Timer::Sweep => self.sweep(),
+                Timer::RestOfSweep => self.continue_sweep(),
                 // The driver polls for questions after this call, which is all that these need.
                 Timer::Verdicts | Timer::Rebalance => {}
             }

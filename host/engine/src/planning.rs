@@ -17,6 +17,9 @@ use crate::{
 
 /// Going over the waiting publishers takes at most a small share of the host's time.
 const SWEEP_COST_PER_PUBLISHER: Duration = Duration::from_micros(20);
+/// A sweep pauses after this many, so that announces are answered meanwhile.
+const SWEEP_BATCH: usize = 10_000;
+const SWEEP_BREATHER: Duration = Duration::from_millis(50);
 /// A policy that makes a publisher wait is asked again, less and less often, up to this.
 const LONGEST_SWEEP_PAUSE: Duration = Duration::from_mins(1);
 
@@ -122,6 +125,8 @@ pub(crate) struct Agenda {
     /// Counts changes to the pool and the policy, which an answer may have missed.
     pub(crate) changes: u64,
     last_sweep: Time,
+    /// What is left of the sweep under way, last first.
+    unswept: Vec<Key>,
     quiet_sweeps: u32,
 }
 
@@ -131,7 +136,7 @@ impl Agenda {
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        self.queued() == 0 && self.audit.is_none()
+        self.queued() == 0 && self.unswept.is_empty() && self.audit.is_none()
     }
 
     pub(crate) fn pop(&mut self) -> Option<Key> {
@@ -297,9 +302,17 @@ impl Engine {
     pub(crate) fn sweep(&mut self) {
         self.agenda.last_sweep = self.now;
         self.agenda.quiet_sweeps += 1;
-        let mut keys: Vec<Key> = self.agenda.waiting.keys().copied().collect();
-        keys.sort_unstable();
-        for key in keys {
+        self.agenda.unswept = self.agenda.waiting.keys().copied().collect();
+        self.agenda.unswept.sort_unstable_by_key(|&key| Reverse(key));
+        self.continue_sweep();
+    }
+
+    pub(crate) fn continue_sweep(&mut self) {
+        let left = self.agenda.unswept.len().saturating_sub(SWEEP_BATCH);
+        if left > 0 {
+            self.timers.set(Timer::RestOfSweep, self.now + SWEEP_BREATHER);
+        }
+        for key in self.agenda.unswept.split_off(left).into_iter().rev() {
             let asked_before = self.agenda.waiting.get(&key).is_some_and(Wait::is_policys);
             match self.publishers[key].turn {
                 Turn::None if asked_before => self.enqueue(key, Lane::AskedBefore),

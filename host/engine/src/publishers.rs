@@ -1,16 +1,15 @@
 //! The publishers, and what is known of each.
 
-use std::{
-    ops::{Index, IndexMut},
-    sync::Arc,
-};
+use std::ops::{Index, IndexMut};
 
 use smallvec::SmallVec;
+use thin_vec::ThinVec;
 use usher_ipni::{Announce, PeerId};
 
 use crate::{
     Engine, IndexMap, Time,
     attempts::{Attempt, Setback},
+    kept::Kept,
     meter::Meter,
     pool::{Pool, Slot},
     time::Tick,
@@ -25,10 +24,10 @@ pub(crate) struct Key(u32);
 pub(crate) struct Publisher {
     pub(crate) holdings: SmallVec<[Holding; 1]>,
     /// At most one for each indexer.
-    pub(crate) attempts: Vec<Attempt>,
-    pub(crate) setbacks: Vec<Setback>,
+    pub(crate) attempts: ThinVec<Attempt>,
+    pub(crate) setbacks: ThinVec<Setback>,
     /// Its last announce or, if it has not been `heard`, what a holder knows of its chain.
-    pub(crate) latest: Option<Arc<Announce>>,
+    pub(crate) latest: Option<Kept>,
     pub(crate) heard: bool,
     /// What it has taken of the allowance for new publishers beyond the first unit, to have a
     /// large announce kept.
@@ -234,6 +233,10 @@ impl Engine {
         if self.marks.mended.contains(&id, holder) {
             self.marks.edit().mended.strike(id, holder);
         }
+    }
+
+    pub(crate) fn latest(&self, key: Key) -> Option<Announce> {
+        self.publishers[key].latest.as_ref()?.unpack(self.publishers.id(key))
     }
 
     /// The active holders that a publisher should have.

@@ -1,11 +1,10 @@
 //! Giving up on an indexer, and making what it held findable again.
 
-use std::sync::Arc;
-
 use usher_ipni::{Announce, PeerId};
 
 use crate::{
     Engine,
+    kept::Kept,
     marks::Rescue,
     pool::{Slot, Standing},
     publishers::Key,
@@ -62,8 +61,8 @@ impl Engine {
 
     /// Stores the publisher's last announce until a new holder has it.
     pub(crate) fn order_rescue(&mut self, key: Key) {
-        if let Some(latest) = &self.publishers[key].latest {
-            let rescue = Rescue { head: latest.head, addrs: latest.addrs.clone() };
+        if let Some(latest) = self.latest(key) {
+            let rescue = Rescue { head: latest.head, addrs: latest.addrs };
             self.marks.edit().rescues.insert(latest.publisher, rescue);
         }
     }
@@ -90,7 +89,7 @@ impl Engine {
         for (&id, Rescue { head, addrs }) in &self.marks.rescues {
             let key = self.publishers.find_or_add(id);
             let publisher = &mut self.publishers[key];
-            publisher.latest = Some(Arc::new(Announce::new(id, *head, addrs.clone())));
+            publisher.latest = Some(Kept::whole(&Announce::new(id, *head, addrs.clone())));
             publisher.orphaned = true;
         }
         for &id in self.marks.moves.keys().chain(self.marks.resyncs.publishers()) {

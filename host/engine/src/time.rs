@@ -53,6 +53,7 @@ pub(crate) enum Timer {
     Delivery(Target),
     Review(Key),
     Sweep,
+    RestOfSweep,
     Verdicts,
     Rebalance,
 }

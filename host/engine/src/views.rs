@@ -214,8 +214,8 @@ impl<'a> PublisherView<'a> {
     }
 
     /// Its last announce since the host started, and when that came.
-    pub fn last_announce(self) -> Option<(Time, &'a Announce)> {
-        self.record().announces.last().zip(self.record().latest.as_deref())
+    pub fn last_announce(self) -> Option<(Time, Announce)> {
+        self.record().announces.last().zip(self.engine.latest(self.key))
     }
 
     fn record(self) -> &'a Publisher {
@@ -372,12 +372,13 @@ impl Engine {
     }
 
     pub(crate) fn publisher_facts(&self, id: PeerId, publisher: &Publisher) -> facts::Publisher {
-        let addrs = publisher.latest.iter().flat_map(|latest| &latest.addrs);
+        let latest = publisher.latest.as_ref().and_then(|latest| latest.unpack(id));
+        let addrs = latest.into_iter().flat_map(|latest| latest.addrs);
         let sizes = publisher.holdings.iter().filter_map(|holding| holding.multihashes);
         let lines = (publisher.active(&self.pool).count()).max(self.replicas_wanted(&id));
         facts::Publisher {
             id: id.to_string(),
-            addresses: addrs.map(ToString::to_string).collect(),
+            addresses: addrs.map(|addr| addr.to_string()).collect(),
             announces_per_hour: publisher.announces.per(Duration::from_hours(1)),
             multihashes: sizes.reduce(u64::saturating_add).map(|total| total / lines as u64),
             ingest_rate: publisher.rate.map(f64::from),
