@@ -4,7 +4,8 @@ use std::{fs, path::Path, process::Command};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use usher_demo::{Indexer, Lab, Publisher, eventually, lookup};
+use usher_daemon::api::Status;
+use usher_demo::{Indexer, Lab, Publisher, eventually, get_json, lookup};
 
 /// Each indexer's name and capacity in kB, and the multihashes that its first publisher adds in a
 /// round. Neither size nor first load gives the order of freezes: that takes the handoffs too.
@@ -108,6 +109,12 @@ async fn real_processes_freeze_in_the_order_that_the_model_gives() -> Result<()>
     assert_eq!(frozen(&model[0]), real);
 
     // From here on only the spare indexer is left, and it has all four publishers.
+    eventually("its growth to be known", async || {
+        let status: Status = get_json(&format!("{}/api/v1/status", host.admin.url())).await?;
+        ensure!(status.indexers.iter().all(|indexer| indexer.growth_percent_per_day.is_some()));
+        Ok(())
+    })
+    .await?;
     let args = ["simulate", "--from-live", "--policy=least-assigned", "--duration=1h", "--json"];
     let output = host.run(&args).await?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
