@@ -61,6 +61,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         ));
         return Ok(());
     }
+    // The host's tables double as they grow. Returning the old halves at once costs nothing here.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     let daemon = Daemon::start(options, usher_net::shutdown_signal()?).await?;
     if let Some(addr) = daemon.announce_addr() {
         say(format!("Announces: http://{addr}/announce"));

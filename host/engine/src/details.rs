@@ -66,8 +66,10 @@ impl Engine {
             // An usher indexer's stats have all the rest.
             let lacks_address = |&key: &Key| self.publishers[key].latest.is_none();
             providers_due |= !member.is_usher() || member.listed.iter().any(lacks_address);
-            self.pool[slot].details.providers_due =
-                self.now + (PROVIDERS_COST_PER_PUBLISHER * count).max(3 * interval);
+            let pause = (PROVIDERS_COST_PER_PUBLISHER * count).max(3 * interval);
+            // Spread out, so that the host does not hold the whole pool's records at once.
+            let stagger = pause / 16 * slot.turn_of(16);
+            self.pool[slot].details.providers_due = self.now + pause + stagger;
         }
         let member = &mut self.pool[slot];
         let (reading, url, request) = match &member.settings.find_url {

@@ -18,6 +18,13 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Slot(u32);
 
+impl Slot {
+    /// Deals members into `turns` groups, with neighbours far apart.
+    pub(crate) fn turn_of(self, turns: u32) -> u32 {
+        self.0.wrapping_mul(7) % turns
+    }
+}
+
 /// What a member counts for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Standing {
