@@ -22,6 +22,8 @@ test("a freeze shows as it happens, with its handoffs and their reasons", async 
   await sees(first, "alpha", "open", "88.0%", "17.6 TiB of 20.0 TiB");
   await sees(second, "zone=eu", "12.5%");
   assert.equal(await second.locator(".gauge rect").getAttribute("width"), "12.5");
+  // The trend must have sampled the old figure first.
+  await second.locator('.sparkline .line[d^="M0.0 100.0"]').waitFor({ state: "attached" });
   beta.usage = 30;
   await second.locator('.sparkline .line[d^="M0.0 100.0"][d$="100.0 0.0"]').waitFor();
 
