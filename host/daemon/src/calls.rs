@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use http::header::{CONTENT_TYPE, HOST};
+use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method, Response, StatusCode, Uri};
 use parking_lot::RwLock;
 use serde::Serialize;
@@ -34,7 +34,6 @@ pub(crate) struct Caller {
 
 struct Target {
     uri: Uri,
-    host: HeaderValue,
     counters: ForwardCounters,
 }
 
@@ -94,10 +93,9 @@ impl Caller {
         if let Some(target) = self.targets.read().get(url) {
             return Ok(target.clone());
         }
-        let invalid = || CallError::Unreachable(format!("{url} is not a URL"));
-        let uri: Uri = format!("{url}/announce").parse().map_err(|_| invalid())?;
-        let host = uri.authority().and_then(|it| it.as_str().parse().ok()).ok_or_else(invalid)?;
-        let target = Arc::new(Target { uri, host, counters: metrics.forward_counters(url) });
+        let invalid = |_| CallError::Unreachable(format!("{url} is not a URL"));
+        let uri: Uri = format!("{url}/announce").parse().map_err(invalid)?;
+        let target = Arc::new(Target { uri, counters: metrics.forward_counters(url) });
         self.targets.write().insert(url.clone(), target.clone());
         Ok(target)
     }
@@ -107,9 +105,8 @@ impl Target {
     fn request(&self, announce: &Announce) -> http::Request<Bytes> {
         let mut request = http::Request::new(announce.to_http().into());
         (*request.method_mut(), *request.uri_mut()) = (Method::PUT, self.uri.clone());
-        let headers = request.headers_mut();
-        headers.insert(HOST, self.host.clone());
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"));
+        let binary = HeaderValue::from_static("application/octet-stream");
+        request.headers_mut().insert(CONTENT_TYPE, binary);
         request
     }
 }

@@ -28,8 +28,6 @@ pub(crate) struct Backend {
     pub(crate) client: Client,
     pub(crate) health: Health,
     pub(crate) metrics: BackendMetrics,
-    /// Given with each request, which spares the client from working it out each time.
-    host: HeaderValue,
 }
 
 /// Why a backend's answer is missing, or incomplete.
@@ -49,13 +47,11 @@ pub(crate) enum Failure {
 
 impl Backend {
     pub(crate) fn new(origin: Origin, metrics: &Metrics) -> Self {
-        let host = origin.0.authority().and_then(|authority| authority.as_str().parse().ok());
         Self {
             // A client of its own keeps backends from contending for one pool of connections.
             client: Client::new(),
             health: Health::default(),
             metrics: metrics.of_backend(&origin),
-            host: host.expect("an origin has an authority, and that is ASCII"),
             origin,
         }
     }
@@ -103,7 +99,6 @@ impl Backend {
         let mut request = Request::new(Bytes::new());
         *request.uri_mut() = Uri::from_parts(uri).expect("an origin and a path make a URL");
         request.headers_mut().extend([
-            (header::HOST, self.host.clone()),
             (header::ACCEPT, HeaderValue::from_static(accept)),
             (header::ACCEPT_ENCODING, HeaderValue::from_static("identity")),
         ]);

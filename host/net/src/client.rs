@@ -2,24 +2,21 @@
 
 use std::error::Error;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
-use hyper_util::client::legacy;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::time::{Instant, timeout_at};
 
-use crate::connector::{Connector, Forbidden};
-
-/// Below the 30 s after which Go's IPNI servers close an idle connection.
-const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(25);
+use crate::connector::{BoxError, Connector, Forbidden};
+use crate::pool::{Lease, Pool};
 
 /// An HTTP/1.1 client. Clones share one pool of connections. Redirects are not followed.
 #[derive(Clone)]
-pub struct Client(legacy::Client<Connector, Full<Bytes>>);
+pub struct Client(Arc<Pool>);
 
 /// What one call may cost.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +30,8 @@ pub struct CallLimits {
 /// The body of a reply that is still arriving, under the limits of its call.
 pub struct Reply {
     body: Incoming,
+    /// The connection, unless it has a task of its own.
+    lease: Option<Lease>,
     limits: CallLimits,
     deadline: Instant,
     received: usize,
@@ -69,11 +68,7 @@ impl Client {
     /// The filter sees the very addresses that are dialled, after name lookup, so DNS cannot
     /// get around it. IPv4 addresses mapped into IPv6 are shown to it as IPv4.
     pub fn with_address_filter(allows: impl Fn(IpAddr) -> bool + Send + Sync + 'static) -> Self {
-        let client = legacy::Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(POOL_IDLE_TIMEOUT)
-            .build(Connector::new(allows));
-        Self(client)
+        Self(Arc::new(Pool::new(Connector::new(allows))))
     }
 
     /// Gets `uri`, and reads the whole reply.
@@ -100,10 +95,12 @@ impl Client {
         limits: CallLimits,
     ) -> Result<Response<Reply>, CallError> {
         let deadline = Instant::now() + limits.timeout;
-        let response = timeout_at(deadline, self.0.request(request.map(Full::new)))
+        let (response, lease) = timeout_at(deadline, self.0.send(request.map(Full::new)))
             .await
             .map_err(|_| CallError::Timeout(limits.timeout))??;
-        Reply::under_limits(response, limits, deadline)
+        let mut response = Reply::under_limits(response, limits, deadline)?;
+        response.body_mut().lease = Some(lease);
+        Ok(response)
     }
 }
 
@@ -123,17 +120,19 @@ impl Reply {
         if response.body().size_hint().lower() > limits.max_bytes as u64 {
             return Err(CallError::TooLarge(limits.max_bytes));
         }
-        Ok(response.map(|body| Self { body, limits, deadline, received: 0 }))
+        Ok(response.map(|body| Self { body, lease: None, limits, deadline, received: 0 }))
     }
 
     /// The next piece of the body, or `None` at its end. Safe to cancel.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, CallError> {
         while !self.body.is_end_stream() {
-            let frame = timeout_at(self.deadline, self.body.frame())
-                .await
-                .map_err(|_| CallError::Timeout(self.limits.timeout))?;
+            let frame = match &mut self.lease {
+                Some(lease) => timeout_at(self.deadline, lease.drive(self.body.frame())).await,
+                None => timeout_at(self.deadline, self.body.frame()).await,
+            };
+            let frame = frame.map_err(|_| CallError::Timeout(self.limits.timeout))?;
             let Some(frame) = frame else { break };
-            let frame = frame.map_err(|error| CallError::Broken(root_cause(&error).to_string()))?;
+            let frame = frame.map_err(|error| CallError::broken(&error))?;
             let Ok(chunk) = frame.into_data() else { continue };
             self.received += chunk.len();
             if self.received > self.limits.max_bytes {
@@ -161,14 +160,25 @@ impl Reply {
     }
 }
 
-impl From<legacy::Error> for CallError {
-    fn from(error: legacy::Error) -> Self {
-        let cause = root_cause(&error);
+impl Drop for Reply {
+    fn drop(&mut self) {
+        if let Some(lease) = self.lease.take() {
+            lease.give_back(self.received);
+        }
+    }
+}
+
+impl CallError {
+    pub(crate) fn unconnected(error: BoxError) -> Self {
+        let cause = root_cause(&*error);
         match cause.downcast_ref() {
             Some(Forbidden(ip)) => Self::Forbidden(*ip),
-            None if error.is_connect() => Self::Connect(cause.to_string()),
-            None => Self::Broken(cause.to_string()),
+            None => Self::Connect(cause.to_string()),
         }
+    }
+
+    pub(crate) fn broken(error: &hyper::Error) -> Self {
+        Self::Broken(root_cause(error).to_string())
     }
 }
 

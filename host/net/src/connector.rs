@@ -19,7 +19,8 @@ use tower::Service;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-type BoxError = Box<dyn Error + Send + Sync>;
+pub(crate) type BoxError = Box<dyn Error + Send + Sync>;
+pub(crate) type Stream = MaybeHttpsStream<TokioIo<TcpStream>>;
 type Pending<T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send>>;
 
 /// The address filter refused every address of a host.
@@ -27,12 +28,11 @@ type Pending<T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send>>;
 #[error("the address {0} is not allowed")]
 pub(crate) struct Forbidden(pub(crate) IpAddr);
 
-#[derive(Clone)]
 pub(crate) struct Connector {
     resolver: Resolver,
     http: HttpConnector<Resolver>,
     /// Built on first use: the system's roots take megabytes, and most pools are plain HTTP.
-    https: Arc<OnceCell<HttpsConnector<HttpConnector<Resolver>>>>,
+    https: OnceCell<HttpsConnector<HttpConnector<Resolver>>>,
 }
 
 impl Connector {
@@ -42,37 +42,24 @@ impl Connector {
         http.enforce_http(false);
         http.set_nodelay(true);
         http.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        Self { resolver, http, https: Arc::default() }
+        Self { resolver, http, https: OnceCell::new() }
     }
 
-    async fn connect(mut self, uri: Uri) -> Result<MaybeHttpsStream<TokioIo<TcpStream>>, BoxError> {
+    pub(crate) async fn connect(&self, uri: Uri) -> Result<Stream, BoxError> {
         // hyper does not show literal addresses to the resolver.
         if let Ok(ip) = uri.host().unwrap_or_default().trim_matches(['[', ']']).parse() {
             self.resolver.filter(vec![SocketAddr::new(ip, 0)])?;
         }
+        let mut http = self.http.clone();
         if uri.scheme() == Some(&Scheme::HTTP) {
-            return Ok(MaybeHttpsStream::Http(self.http.call(uri).await?));
+            return Ok(MaybeHttpsStream::Http(http.call(uri).await?));
         }
         let https = self.https.get_or_try_init(|| async {
             HttpsConnectorBuilder::new()
                 .with_provider_and_native_roots(rustls::crypto::aws_lc_rs::default_provider())
-                .map(|builder| builder.https_only().enable_http1().wrap_connector(self.http))
+                .map(|builder| builder.https_only().enable_http1().wrap_connector(http))
         });
         https.await?.clone().call(uri).await
-    }
-}
-
-impl Service<Uri> for Connector {
-    type Response = MaybeHttpsStream<TokioIo<TcpStream>>;
-    type Error = BoxError;
-    type Future = Pending<Self::Response>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, uri: Uri) -> Self::Future {
-        Box::pin(self.clone().connect(uri))
     }
 }
 

@@ -9,6 +9,7 @@ mod connector;
 mod listen;
 pub mod logs;
 pub mod metrics;
+mod pool;
 mod server;
 mod signal;
 mod text;

@@ -20,7 +20,7 @@ use hyper_util::rt::TokioIo;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -35,6 +35,10 @@ const MAX_BUFFER: usize = 64 * KIB;
 const SMALL_BODY: usize = 16 * KIB;
 /// What the larger bodies on one port may hold together, beyond one of the largest size.
 const BODY_BUDGET: usize = 32 * KIB * KIB;
+/// Replies up to this size are always sent, so large ones cannot crowd out ordinary ones.
+const SMALL_REPLY: u64 = 64 << 10;
+/// What the larger replies on one port may hold together until their clients have read them.
+const REPLY_BUDGET: u32 = 256 << 20;
 /// A body must arrive at this many bytes per request timeout, or faster.
 const MIN_BODY_PROGRESS: usize = 256 * KIB;
 /// How long a refused client may go on sending. Closing at once would reset the connection,
@@ -101,6 +105,7 @@ pub async fn serve(
         router: router.with_state(()),
         limits,
         body_budget: Semaphore::new(limits.max_body + BODY_BUDGET),
+        reply_budget: Arc::new(Semaphore::new(REPLY_BUDGET as usize)),
     });
     let mut connections = JoinSet::new();
     let mut refusals = JoinSet::new();
@@ -137,6 +142,7 @@ struct Server {
     router: Router,
     limits: ServerLimits,
     body_budget: Semaphore,
+    reply_budget: Arc<Semaphore>,
 }
 
 impl Server {
@@ -181,18 +187,31 @@ impl Server {
         let response = match self.read_body(body, watchdog).await {
             Ok((body, _share_of_budget)) => {
                 watchdog.enter(Phase::Handling);
-                self.router.clone().oneshot(Request::from_parts(head, body)).await?
-            }
-            Err((status, why)) => {
-                let mut response = (status, [(CONNECTION, "close")], why + "\n").into_response();
-                if status == StatusCode::SERVICE_UNAVAILABLE {
-                    response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+                let response = self.router.clone().oneshot(Request::from_parts(head, body)).await?;
+                match response.body().size_hint().exact() {
+                    Some(size) if size > SMALL_REPLY => self.within_budget(response, size).await,
+                    _ => response,
                 }
-                response
             }
+            Err((status, why)) => refusal(status, &why),
         };
         watchdog.enter(Phase::Idle);
         Ok(response)
+    }
+
+    /// Charges a reply to the budget for as long as a slow client keeps it in memory.
+    async fn within_budget(&self, response: Response, size: u64) -> Response {
+        let size = size.min(REPLY_BUDGET.into()) as u32;
+        let Ok(_share) = self.reply_budget.clone().try_acquire_many_owned(size) else {
+            let why = "too many large replies at once; try again shortly";
+            return refusal(StatusCode::SERVICE_UNAVAILABLE, why);
+        };
+        let (head, body) = response.into_parts();
+        let Ok(whole) = body.collect().await else {
+            return refusal(StatusCode::INTERNAL_SERVER_ERROR, "the reply broke off");
+        };
+        let unsent = Unsent { body: whole.to_bytes(), _share };
+        Response::from_parts(head, Bytes::from_owner(unsent).into())
     }
 
     async fn read_body(
@@ -233,6 +252,25 @@ impl Server {
         }
         Ok((if whole.is_empty() { Body::empty() } else { whole.into() }, share))
     }
+}
+
+struct Unsent {
+    body: Bytes,
+    _share: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.body
+    }
+}
+
+fn refusal(status: StatusCode, why: &str) -> Response {
+    let mut response = (status, [(CONNECTION, "close")], format!("{why}\n")).into_response();
+    if status == StatusCode::SERVICE_UNAVAILABLE {
+        response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+    }
+    response
 }
 
 fn check_size(size: u64, max: usize) -> Result<(), (StatusCode, String)> {

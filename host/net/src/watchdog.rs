@@ -17,6 +17,8 @@ use crate::ServerLimits;
 
 /// How many times the watchdog looks during one request timeout.
 const TICKS_PER_TIMEOUT: u32 = 4;
+/// Up to this size, copying a reply's pieces together costs less than the kernel's `writev`.
+const SMALL_WRITE: usize = 1024;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Phase {
@@ -112,6 +114,11 @@ impl AsyncWrite for Watched<'_> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if bufs.iter().map(|buf| buf.len()).sum::<usize>() <= SMALL_WRITE {
+            let mut joined = [0; SMALL_WRITE];
+            let len = io::Write::write_vectored(&mut &mut joined[..], bufs)?;
+            return self.poll_write(cx, &joined[..len]);
+        }
         let result = ready!(Pin::new(&mut *self.stream).poll_write_vectored(cx, bufs));
         self.watchdog.wrote();
         Poll::Ready(result)

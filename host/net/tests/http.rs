@@ -14,6 +14,8 @@ use tokio::task::JoinHandle;
 use usher_net::{CallError, CallLimits, CancellationToken, Client, ServerLimits, serve};
 
 const AMPLE: CallLimits = CallLimits { timeout: Duration::from_secs(30), max_bytes: 1 << 24 };
+/// Two of these do not fit in a port's budget for replies.
+const LARGE: usize = 150 << 20;
 const BRIEF: Duration = Duration::from_millis(200);
 
 struct Server {
@@ -36,6 +38,7 @@ impl Server {
         let router = Router::new()
             .route("/echo", put(async |body: Bytes| body))
             .route("/endless", get(endless))
+            .route("/large", get(async || vec![0; LARGE]))
             .route("/slow", get(slow));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (addr, shutdown) = (listener.local_addr().unwrap(), CancellationToken::new());
@@ -101,6 +104,22 @@ async fn a_connection_over_the_limit_is_told_why() {
     let _first = server.open(b"").await;
     let answer = server.answer(b"GET /slow HTTP/1.1\r\n\r\n").await;
     assert!(answer.starts_with("HTTP/1.1 503") && answer.contains("too many connections"));
+}
+
+#[tokio::test]
+async fn unread_replies_hold_a_bounded_amount_and_keep_out_only_large_ones() {
+    let server = Server::start(ServerLimits::default()).await;
+    let large = b"GET /large HTTP/1.1\r\nconnection: close\r\n\r\n";
+    let mut dawdler = server.open(large).await;
+    dawdler.read_u8().await.unwrap();
+    let answer = server.answer(large).await;
+    assert!(answer.starts_with("HTTP/1.1 503") && answer.contains("too many large replies"));
+    assert_eq!(Client::new().get(server.uri("/slow"), AMPLE).await.unwrap().body(), "done");
+
+    tokio::io::copy(&mut dawdler, &mut tokio::io::sink()).await.unwrap();
+    let mut status = [0; 12];
+    server.open(large).await.read_exact(&mut status).await.unwrap();
+    assert_eq!(&status, b"HTTP/1.1 200");
 }
 
 #[tokio::test]
