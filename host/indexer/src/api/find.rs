@@ -38,10 +38,8 @@ async fn look_up(State(shared): Node, request: Request) -> Reply {
         Ok(lookup) => lookup,
         Err(refusal) => return Ok(respond(refusal.response())),
     };
-    let lines = lookup::find(&shared, lookup.multihash()).await?;
-    if lines.is_empty() { &shared.requests.misses } else { &shared.requests.hits }.inc();
-    let mut answer = lookup.answer();
-    lines.iter().for_each(|line| answer.push_json(line));
+    let answer = lookup::find(&shared, lookup).await?;
+    if answer.is_empty() { &shared.requests.misses } else { &shared.requests.hits }.inc();
     Ok(respond(answer.finish()))
 }
 

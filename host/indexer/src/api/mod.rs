@@ -24,8 +24,8 @@ pub(crate) use self::metrics::Requests;
 pub(crate) use self::{admin::router as admin, find::router as find, ingest::router as ingest};
 use crate::ledger::{self, Refusal};
 use crate::node::Shared;
-use crate::store;
 use crate::sync::Rejection;
+use crate::{lookup, store};
 
 type Router = axum::Router<Arc<Shared>>;
 type Node = State<Arc<Shared>>;
@@ -78,12 +78,7 @@ async fn reading_in_turn(
     shared: Arc<Shared>,
     read: impl FnOnce(&Shared) -> Reply + Send + 'static,
 ) -> Reply {
-    let place = shared.long_reads.clone().acquire_owned().await;
-    reading(shared, move |shared| {
-        let _place = place;
-        read(shared)
-    })
-    .await
+    lookup::in_turn(&shared, &shared.long_reads, read).await
 }
 
 async fn health() -> Response {

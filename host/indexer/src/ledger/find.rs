@@ -1,49 +1,15 @@
-//! Answers to questions: who has a value, what is known of a provider, what became of an ad.
+//! Answers to questions: what is known of a provider, and what became of an ad.
 
 use itertools::Itertools;
 use jiff::Timestamp;
 use usher_ipni::find::{
-    AdState, AdStatus, AddrInfo, ContextualProviders, ExtendedInfo, ExtendedProviders,
-    ProviderInfo, ProviderResult,
+    AdState, AdStatus, AddrInfo, ContextualProviders, ExtendedInfo, ExtendedProviders, ProviderInfo,
 };
 use usher_ipni::{Cid, PeerId};
 
 use super::records::{Outcome, Provider, Receipt};
 use super::{Chain, Ledger, Member, Node, Time, keys};
-use crate::store::{Result, ValueId};
-
-/// The provider of a value, then its extended providers. None if the value has been removed.
-pub(crate) fn results_of(ledger: &impl Ledger, id: ValueId) -> Result<Vec<ProviderResult>> {
-    let Some(value) = ledger.read(keys::value(id))? else { return Ok(Vec::new()) };
-    // What the provider has said of itself comes before what its delegate has.
-    let authors = [value.author.own(), value.author].into_iter().dedup();
-    let records: Vec<Provider> =
-        authors.map(|author| ledger.read(keys::provider(author))).flatten_ok().try_collect()?;
-
-    let mut contextual = None;
-    for record in records.iter().filter(|record| record.has_contextual) {
-        if contextual.is_none() {
-            contextual = ledger.read(keys::contextual(record.author, &value.context))?;
-        }
-    }
-    let contextual = contextual.map(|found| found.extension).unwrap_or_default();
-    let chain_wide = records.iter().map(|record| &record.chain_wide).find(|all| !all.is_empty());
-    let chain_wide = chain_wide.filter(|_| !contextual.overrides).into_iter().flatten().cloned();
-
-    let addrs = records.iter().map(|record| &record.addrs).find(|addrs| !addrs.is_empty());
-    let main = Member {
-        id: value.author.provider,
-        addrs: addrs.cloned().unwrap_or_default(),
-        metadata: value.metadata.clone(),
-    };
-    let members = [main].into_iter().chain(contextual.members).chain(chain_wide);
-    let results = members.map(|Member { id, addrs, metadata }| ProviderResult {
-        context_id: value.context.clone(),
-        metadata: if metadata.is_empty() { value.metadata.clone() } else { metadata },
-        provider: AddrInfo { id, addrs },
-    });
-    Ok(results.unique_by(|result| (result.provider.id, result.metadata.clone())).collect())
-}
+use crate::store::Result;
 
 /// One record for each provider, of those on chains that `is_listed` admits.
 pub(crate) fn provider_infos(

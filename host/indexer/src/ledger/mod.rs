@@ -16,6 +16,7 @@ mod keys;
 #[cfg(test)]
 mod model;
 mod records;
+mod results;
 #[cfg(test)]
 mod tests;
 mod txn;
@@ -25,10 +26,11 @@ mod walk;
 pub(crate) use self::apply::{Download, Stale};
 pub(crate) use self::chain::{Announced, Chain, Position, Visit};
 pub(crate) use self::control::Refusal;
-pub(crate) use self::find::{ad_status, provider_info, provider_infos, results_of};
+pub(crate) use self::find::{ad_status, provider_info, provider_infos};
 pub(crate) use self::handoff::Dossier;
-pub(crate) use self::records::{Ad, Node, Step};
-use self::records::{Author, Extension, Member};
+pub(crate) use self::records::{Ad, Author, Node, Step};
+use self::records::{Extension, Member};
+pub(crate) use self::results::{Profile, results_of};
 pub(crate) use self::txn::{Ledger, Txn};
 pub(crate) use self::verdict::wants_entries;
 pub(crate) use self::walk::{Next, Walk};

@@ -246,7 +246,8 @@ impl Memory {
     pub(super) fn look_up(&self, multihash: u8) -> Results {
         let fingerprint = self.hasher().fingerprint(&[multihash]);
         let postings = self.postings.iter().filter(|posting| posting.fingerprint() == fingerprint);
-        let results = postings.flat_map(|posting| results_of(self, posting.value()).unwrap());
+        let profile_of = |author| Profile::of(self, author);
+        let results = postings.flat_map(|p| results_of(self, p.value(), profile_of).unwrap());
         results.map(|r| (r.provider.id, r.provider.addrs, r.context_id, r.metadata)).collect()
     }
 }

@@ -28,7 +28,7 @@ pub(crate) struct Freeze {
 
 /// A provider, as one signer speaks of it. Each author has records and contexts of its own, so
 /// nobody can alter what another has signed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Author {
     pub(crate) provider: PeerId,
     /// Who signed, unless the provider did.

@@ -42,6 +42,33 @@ async fn a_multihash_under_many_contexts_gives_them_all() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_few_very_large_results_are_all_given() -> Result<()> {
+    let (node, p) = (Node::start().await?, Publisher::start("p").await?);
+    let shared = sha256_multihash(b"the empty folder");
+    (0..3).for_each(|context| _ = p.add_multihashes(&context.to_string(), vec![shared]));
+    let addr = |port| format!("/dns/a-rather-long-name.example/tcp/{port}/https").parse().unwrap();
+    let addrs = (1..=3000).map(addr).collect();
+    p.publish(&Advertisement { addrs, ..p.draft("0") }, &[]);
+    node.sync(&p).await?;
+    let results = lookup(&node.find(""), &shared).await?;
+    assert_eq!(results.iter().map(|it| it.provider.addrs.len()).collect::<Vec<_>>(), [3000; 3]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn new_addresses_show_in_results_that_were_never_looked_up_before() -> Result<()> {
+    let (node, p) = (Node::start().await?, Publisher::start("p").await?);
+    let (first, second) = (p.add("first", 1), p.add("second", 1));
+    node.sync(&p).await?;
+    assert_eq!(lookup(&node.find(""), &first.multihashes[0]).await?.len(), 1);
+    let addrs = vec!["/dns/moved.example/tcp/443/https".parse()?];
+    p.publish(&Advertisement { addrs: addrs.clone(), ..p.draft("first") }, &[]);
+    node.sync(&p).await?;
+    assert_eq!(lookup(&node.find(""), &second.multihashes[0]).await?[0].provider.addrs, addrs);
+    Ok(())
+}
+
+#[tokio::test]
 async fn each_provider_of_a_chain_is_listed_with_its_publisher() -> Result<()> {
     let (node, p) = (Node::start().await?, Publisher::start("p").await?);
     let mut expected = [1, 2].map(PeerId::from_seed).map(|provider| {

@@ -1,0 +1,107 @@
+//! From a multihash to its results, quickly when the index is in memory and fairly when it is not.
+
+mod render;
+mod strain;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+use usher_ipni::lookup::{Answer, Lookup};
+
+use self::{render::Renderer, strain::Strain};
+use crate::node::Shared;
+use crate::store::{Error, Fingerprint, Records, Result};
+
+/// A lookup stops at whichever of these it reaches first.
+const LARGEST: Size = Size { values: 100_000, bytes: 32 << 20 };
+/// A lookup beyond either of these takes long enough to hold up other requests.
+const SMALL: Size = Size { values: 64, bytes: 256 << 10 };
+const SMALL_AT_ONCE: usize = 128;
+const LARGE_AT_ONCE: usize = 4;
+
+struct Size {
+    values: usize,
+    bytes: usize,
+}
+
+pub(crate) struct Lookups {
+    renderer: Renderer,
+    strain: Strain,
+    small_turns: Arc<Semaphore>,
+    large_turns: Arc<Semaphore>,
+}
+
+/// The results of a lookup, as far as a [`Size`] allows.
+struct Found {
+    answer: Answer,
+    is_cut_short: bool,
+}
+
+impl Default for Lookups {
+    fn default() -> Self {
+        Self {
+            renderer: Renderer::default(),
+            strain: Strain::default(),
+            small_turns: Semaphore::new(SMALL_AT_ONCE).into(),
+            large_turns: Semaphore::new(LARGE_AT_ONCE).into(),
+        }
+    }
+}
+
+/// Handing a lookup to another thread costs more than one that finds its blocks in memory, so it
+/// is done only for large ones, or while reads are seen to be slow.
+pub(crate) async fn find(shared: &Arc<Shared>, lookup: Lookup) -> Result<Answer> {
+    let (store, lookups) = (&shared.store, &shared.lookups);
+    let fingerprint = store.hasher().fingerprint(lookup.multihash());
+    if store.surely_lacks(fingerprint) {
+        return Ok(lookup.answer());
+    }
+    let answer = lookup.clone().answer();
+    let small = move |shared: &Shared| {
+        shared.lookups.strain.timed(|| gather(shared, fingerprint, answer, SMALL))
+    };
+    let found = match lookups.strain.is_high() {
+        true => in_turn(shared, &lookups.small_turns, small).await?,
+        false => small(shared)?,
+    };
+    if !found.is_cut_short {
+        return Ok(found.answer);
+    }
+    drop(found);
+    let large = move |shared: &Shared| gather(shared, fingerprint, lookup.answer(), LARGEST);
+    Ok(in_turn(shared, &lookups.large_turns, large).await?.answer)
+}
+
+fn gather(shared: &Shared, of: Fingerprint, mut answer: Answer, most: Size) -> Result<Found> {
+    let values = shared.store.values(of, most.values + 1)?;
+    let (mut seen, mut bytes) = (HashSet::new(), 0);
+    for (count, &id) in values.iter().enumerate() {
+        let lines = shared.lookups.renderer.lines(shared, id)?;
+        bytes += lines.len();
+        if count == most.values || bytes > most.bytes {
+            return Ok(Found { answer, is_cut_short: true });
+        }
+        for line in lines.lines().map(str::as_bytes) {
+            // Two signers can say the same of one provider.
+            if values.len() == 1 || seen.insert(shared.store.hasher().digest(line)) {
+                answer.push_json(line);
+            }
+        }
+    }
+    Ok(Found { answer, is_cut_short: false })
+}
+
+/// Runs `read` where it may block. It keeps its turn to the end, even if the client hangs up.
+pub(crate) async fn in_turn<T: Send + 'static, E: From<Error> + Send + 'static>(
+    shared: &Arc<Shared>,
+    turns: &Arc<Semaphore>,
+    read: impl FnOnce(&Shared) -> Result<T, E> + Send + 'static,
+) -> Result<T, E> {
+    let (shared, turn) = (shared.clone(), turns.clone().acquire_owned().await);
+    let reading = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        read(&shared)
+    });
+    reading.await.map_err(|_| Error::Closed)?
+}

@@ -1,0 +1,93 @@
+//! The results of a value as JSON, remembered until something changes them.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+
+use crate::ledger::{Author, Profile, results_of};
+use crate::node::Shared;
+use crate::store::{Result, ValueId};
+
+const LINES_BYTES: usize = 10 << 20;
+const PROFILES_BYTES: usize = 2 << 20;
+const USUAL_ENTRY_BYTES: usize = 400;
+/// What an entry costs besides its key and value.
+const ENTRY_OVERHEAD: usize = 64;
+
+/// The results of one value, each a line of JSON.
+pub(super) type Lines = Arc<str>;
+
+/// Keys include the writer's revision, so that a change retires what was read before it.
+pub(super) struct Renderer {
+    lines: Cache<(u64, ValueId), Lines, Size>,
+    profiles: Cache<(u64, Author), Arc<Profile>, Size>,
+}
+
+#[derive(Clone)]
+struct Size;
+
+impl<K> Weighter<K, Lines> for Size {
+    fn weight(&self, _: &K, lines: &Lines) -> u64 {
+        (ENTRY_OVERHEAD + size_of::<K>() + lines.len()) as u64
+    }
+}
+
+impl<K> Weighter<K, Arc<Profile>> for Size {
+    fn weight(&self, _: &K, profile: &Arc<Profile>) -> u64 {
+        (ENTRY_OVERHEAD + size_of::<K>() + profile.size()) as u64
+    }
+}
+
+impl Default for Renderer {
+    fn default() -> Self {
+        Self { lines: cache(LINES_BYTES), profiles: cache(PROFILES_BYTES) }
+    }
+}
+
+impl Renderer {
+    pub(super) fn lines(&self, shared: &Shared, id: ValueId) -> Result<Lines> {
+        let revision = shared.writer.revision();
+        let profile_of = |author| {
+            remembered(&self.profiles, revision, author, || Profile::of(&shared.store, author))
+        };
+        remembered(&self.lines, revision, id, || {
+            let results = results_of(&shared.store, id, profile_of)?;
+            let is_shown = |id| !shared.options.block.contains(id);
+            let mut lines = String::new();
+            // Extended providers go with the provider that named them.
+            if results.first().is_some_and(|main| is_shown(&main.provider.id)) {
+                for result in results.iter().filter(|result| is_shown(&result.provider.id)) {
+                    lines += &serde_json::to_string(result).expect("results are plain data");
+                    lines.push('\n');
+                }
+            }
+            Ok(lines.into())
+        })
+    }
+}
+
+fn cache<K: Eq + Hash, V: Clone>(bytes: usize) -> Cache<K, V, Size>
+where
+    Size: Weighter<K, V>,
+{
+    Cache::with_weighter(bytes / USUAL_ENTRY_BYTES, bytes as u64, Size)
+}
+
+/// There is no revision while a change is under way, and then nothing is remembered.
+fn remembered<K: Eq + Hash, V: Clone>(
+    cache: &Cache<(u64, K), V, Size>,
+    revision: Option<u64>,
+    key: K,
+    read: impl FnOnce() -> Result<V>,
+) -> Result<V>
+where
+    Size: Weighter<(u64, K), V>,
+{
+    let Some(key) = revision.map(|revision| (revision, key)) else { return read() };
+    match cache.get(&key) {
+        Some(known) => Ok(known),
+        None => read().inspect(|value| cache.insert(key, value.clone())),
+    }
+}
