@@ -1,24 +1,24 @@
 //! The indexer under strains of its own: `cargo bench --bench indexer -- [NAME...] [SCALE]`.
 //!
-//! The names are large, cbor, far, contexts, long and flood. Linux only.
+//! The names are large, cbor, far, contexts and long. Linux only.
+
+mod common;
 
 use std::cell::Cell;
-use std::fmt::Display;
 use std::fs::{self, File};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use common::{USHER, row, spread};
 use futures::future::try_join_all;
-use futures::{StreamExt, TryStreamExt};
 use rustix::fs::{Advice, fadvise};
 use tokio::time::sleep;
 use usher_demo::{Fault, Indexer, Lab, Publisher, call, get_json, lookup};
 use usher_ipni::chain::{Advertisement, Block, EntryBlock};
 use usher_ipni::find::AdStatus;
-use usher_ipni::{Announce, Cid, PeerId, sha256_multihash};
+use usher_ipni::{Cid, sha256_multihash};
 
-const USHER: &str = env!("CARGO_BIN_EXE_usher");
 const CHUNK: u64 = 16_384;
 const CHUNKS_PER_AD: u64 = 4;
 const AD: u64 = CHUNK * CHUNKS_PER_AD;
@@ -27,14 +27,8 @@ type Encode = fn(&[[u8; 34]], Option<Cid>) -> Block;
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    usher_net::raise_descriptor_limit();
-    let args = std::env::args().skip(1).filter(|arg| !arg.starts_with('-'));
-    let (scale, names): (Vec<_>, Vec<_>) = args.partition(|arg| arg.parse::<u64>().is_ok());
-    let scale = scale.first().map_or(Ok(1), |scale| scale.parse())?;
-    for name in ["large", "cbor", "far", "contexts", "long", "flood"] {
-        if !names.is_empty() && !names.iter().any(|asked| asked == name) {
-            continue;
-        }
+    let (names, scale) = common::asked(&["large", "cbor", "far", "contexts", "long"])?;
+    for name in names {
         println!("{name}");
         let lab = Lab::new(USHER)?;
         let indexer = lab.indexer("indexer", &["--capacity=10TiB"]).await?;
@@ -44,8 +38,7 @@ async fn main() -> Result<()> {
             "cbor" => bench.bulk(64 * scale, EntryBlock::chunk_cbor).await?,
             "far" => bench.far(64 * scale).await?,
             "contexts" => bench.contexts(5000 * scale).await?,
-            "long" => bench.long(100_000 * scale).await?,
-            _ => bench.flood(200_000 * scale).await?,
+            _ => bench.long(100_000 * scale).await?,
         }
     }
     Ok(())
@@ -184,42 +177,6 @@ impl Bench {
         self.report_peak()
     }
 
-    /// Invented publishers, all at a server that never answers.
-    async fn flood(&self, names: u64) -> Result<()> {
-        let tarpit = Publisher::start("tarpit").await?;
-        tarpit.add("bait", 1);
-        tarpit.break_all(Fault::Delay(Duration::from_secs(3600)));
-        self.publisher.add("before", 1);
-        self.sync().await?;
-
-        let (url, taken, done) =
-            (self.indexer.ingest.url() + "/announce", Cell::new(0), Cell::new(false));
-        let announce = async |seed| {
-            let announce = Announce { publisher: PeerId::from_seed(seed), ..tarpit.announcement() };
-            let is_taken = call("PUT", &url, announce.to_http()).await?.status().is_success();
-            taken.set(taken.get() + u64::from(is_taken));
-            anyhow::Ok(())
-        };
-        let flood = async {
-            futures::stream::iter(0..names).map(Ok).try_for_each_concurrent(64, announce).await?;
-            done.set(true);
-            anyhow::Ok(())
-        };
-        let known = async {
-            let mut delays = Vec::new();
-            while !done.get() {
-                self.publisher.add("during", 1);
-                delays.push(self.sync().await?);
-                sleep(Duration::from_millis(20)).await;
-            }
-            Ok(delays)
-        };
-        let ((), delays) = tokio::try_join!(flood, known)?;
-        row("invented publishers", format!("{} of {names} taken", taken.get()));
-        row("a known one, announce to indexed", spread(delays));
-        self.report_peak()
-    }
-
     /// Advertisements of four full chunks, in two contexts by turns.
     fn publish_bulk(&self, ads: std::ops::Range<u64>, encode: Encode) {
         for ad in ads {
@@ -319,13 +276,4 @@ fn evict(path: &Path) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn spread(mut delays: Vec<Duration>) -> String {
-    delays.sort();
-    format!("median {:.1?}, p99 {:.1?}", delays[delays.len() / 2], delays[delays.len() * 99 / 100])
-}
-
-fn row(name: &str, figures: impl Display) {
-    println!("  {name:<38}{figures}");
 }

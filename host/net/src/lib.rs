@@ -14,7 +14,6 @@ mod server;
 mod signal;
 mod text;
 mod watch;
-mod watchdog;
 
 pub use client::{CallError, CallLimits, Client, Reply};
 pub use listen::{InvalidListenAddr, ListenAddr};

@@ -1,27 +1,33 @@
 //! The server and the client against each other, and against peers that misbehave.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
+use axum::extract::State;
 use axum::routing::{get, put};
 use bytes::Bytes;
 use http::Request;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use usher_net::{CallError, CallLimits, CancellationToken, Client, ServerLimits, serve};
 
 const AMPLE: CallLimits = CallLimits { timeout: Duration::from_secs(30), max_bytes: 1 << 24 };
 /// Two of these do not fit in a port's budget for replies.
 const LARGE: usize = 150 << 20;
+const ECHO: &[u8] = b"PUT /echo HTTP/1.1\r\n\r\n";
 const BRIEF: Duration = Duration::from_millis(200);
 
 struct Server {
     addr: SocketAddr,
     shutdown: CancellationToken,
     task: JoinHandle<()>,
+    /// Told when `/never` is being handled.
+    begun: Arc<Notify>,
 }
 
 impl Server {
@@ -35,17 +41,25 @@ impl Server {
             tokio::time::sleep(3 * BRIEF).await;
             "done"
         };
+        let begun = Arc::new(Notify::new());
+        let never = async |State(begun): State<Arc<Notify>>| {
+            begun.notify_one();
+            std::future::pending::<()>().await
+        };
         let router = Router::new()
             .route("/echo", put(async |body: Bytes| body))
             .route("/endless", get(endless))
             .route("/large", get(async || vec![0; LARGE]))
-            .route("/slow", get(slow));
+            .route("/slow", get(slow))
+            .route("/never", get(never))
+            .with_state(begun.clone());
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (addr, shutdown) = (listener.local_addr().unwrap(), CancellationToken::new());
         Self {
             addr,
             task: tokio::spawn(serve(listener, router, limits, shutdown.clone())),
             shutdown,
+            begun,
         }
     }
 
@@ -99,10 +113,27 @@ async fn slow_clients_are_cut_off_but_slow_handlers_are_not() {
 }
 
 #[tokio::test]
-async fn a_connection_over_the_limit_is_told_why() {
+async fn at_a_full_port_a_slow_connection_makes_way_and_is_told_why() {
+    let server = Server::start(ServerLimits { max_connections: 2, ..Default::default() }).await;
+    let mut regular = server.open(ECHO).await;
+    regular.read_u8().await.unwrap();
+    let (mut slow, mut last_words) = (server.open(b"PUT /ec").await, String::new());
+    tokio::time::sleep(BRIEF).await;
+
+    assert_eq!(Client::new().get(server.uri("/slow"), AMPLE).await.unwrap().body(), "done");
+    slow.read_to_string(&mut last_words).await.unwrap();
+    assert!(last_words.starts_with("HTTP/1.1 503") && last_words.contains("too many connections"));
+    regular.write_all(b"GET /slow HTTP/1.1\r\nconnection: close\r\n\r\n").await.unwrap();
+    regular.read_to_string(&mut last_words).await.unwrap();
+    assert!(last_words.ends_with("done"));
+}
+
+#[tokio::test]
+async fn at_a_port_full_of_work_the_newcomer_is_told_why() {
     let server = Server::start(ServerLimits { max_connections: 1, ..Default::default() }).await;
-    let _first = server.open(b"").await;
-    let answer = server.answer(b"GET /slow HTTP/1.1\r\n\r\n").await;
+    let _working = server.open(b"GET /never HTTP/1.1\r\n\r\n").await;
+    server.begun.notified().await;
+    let answer = server.answer(ECHO).await;
     assert!(answer.starts_with("HTTP/1.1 503") && answer.contains("too many connections"));
 }
 

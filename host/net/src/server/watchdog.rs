@@ -1,12 +1,12 @@
 //! Notices connections that are slow or idle.
 //!
-//! Requests only store into two atomics. One timer per connection counts the allowance down,
+//! Requests only store into atomics. One timer per connection counts the allowance down,
 //! which is much cheaper than setting a timer for each request.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ const TICKS_PER_TIMEOUT: u32 = 4;
 const SMALL_WRITE: usize = 1024;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Phase {
+pub(super) enum Phase {
     /// Waiting for the rest of a request.
     Receiving,
     /// A handler is at work, and keeps its own deadlines.
@@ -30,48 +30,55 @@ pub(crate) enum Phase {
     Idle,
 }
 
-pub(crate) struct Watchdog {
+pub(super) struct Watchdog {
     phase: AtomicU8,
     ticks: AtomicU32,
+    answered: AtomicBool,
     tick: Duration,
     idle_timeout: Duration,
 }
 
 impl Watchdog {
-    pub(crate) fn new(limits: &ServerLimits) -> Self {
+    pub(super) fn new(limits: &ServerLimits) -> Self {
         Self {
             phase: AtomicU8::new(Phase::Receiving as u8),
             ticks: AtomicU32::new(0),
+            answered: AtomicBool::new(false),
             tick: limits.request_timeout / TICKS_PER_TIMEOUT,
             idle_timeout: limits.idle_timeout,
         }
     }
 
     /// Starts the allowance of `phase` afresh.
-    pub(crate) fn enter(&self, phase: Phase) {
+    pub(super) fn enter(&self, phase: Phase) {
         self.phase.store(phase as u8, Relaxed);
         self.ticks.store(0, Relaxed);
     }
 
-    /// Completes when a phase has outlasted its allowance, and says which.
-    pub(crate) async fn expired(&self) -> Phase {
+    /// Completes when a phase has outlasted its allowance.
+    pub(super) async fn expired(&self) {
         loop {
             tokio::time::sleep(self.tick).await;
             let ticks = self.ticks.fetch_add(1, Relaxed);
-            if self.is(Phase::Receiving) && ticks >= TICKS_PER_TIMEOUT {
-                return Phase::Receiving;
-            }
-            if self.is(Phase::Idle) && self.tick * ticks >= self.idle_timeout {
-                return Phase::Idle;
+            if (self.is(Phase::Receiving) && ticks >= TICKS_PER_TIMEOUT)
+                || (self.is(Phase::Idle) && self.tick * ticks >= self.idle_timeout)
+            {
+                return;
             }
         }
     }
 
-    fn is(&self, phase: Phase) -> bool {
+    /// Whether it is at work, or has been answered since this was last asked.
+    pub(super) fn has_been_useful(&self) -> bool {
+        self.answered.swap(false, Relaxed) || self.is(Phase::Handling)
+    }
+
+    pub(super) fn is(&self, phase: Phase) -> bool {
         self.phase.load(Relaxed) == phase as u8
     }
 
     fn wrote(&self) {
+        self.answered.store(true, Relaxed);
         if self.is(Phase::Idle) {
             self.enter(Phase::Idle);
         }
@@ -79,9 +86,9 @@ impl Watchdog {
 }
 
 /// A stream that tells its watchdog of progress.
-pub(crate) struct Watched<'a> {
-    pub(crate) stream: &'a mut TcpStream,
-    pub(crate) watchdog: &'a Watchdog,
+pub(super) struct Watched<'a> {
+    pub(super) stream: &'a mut TcpStream,
+    pub(super) watchdog: &'a Watchdog,
 }
 
 impl AsyncRead for Watched<'_> {
