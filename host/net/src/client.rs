@@ -84,7 +84,7 @@ impl Client {
         request: Request<Bytes>,
         limits: CallLimits,
     ) -> Result<Response<Bytes>, CallError> {
-        let (head, reply) = self.open(request, limits).await?.into_parts();
+        let (head, reply) = self.start(&mut request.map(Full::new), limits).await?.into_parts();
         Ok(Response::from_parts(head, reply.bytes().await?))
     }
 
@@ -94,8 +94,16 @@ impl Client {
         request: Request<Bytes>,
         limits: CallLimits,
     ) -> Result<Response<Reply>, CallError> {
+        self.start(&mut request.map(Full::new), limits).await
+    }
+
+    async fn start(
+        &self,
+        request: &mut Request<Full<Bytes>>,
+        limits: CallLimits,
+    ) -> Result<Response<Reply>, CallError> {
         let deadline = Instant::now() + limits.timeout;
-        let (response, lease) = timeout_at(deadline, self.0.send(request.map(Full::new)))
+        let (response, lease) = timeout_at(deadline, self.0.send(request))
             .await
             .map_err(|_| CallError::Timeout(limits.timeout))??;
         let mut response = Reply::under_limits(response, limits, deadline)?;

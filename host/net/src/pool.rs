@@ -6,7 +6,7 @@
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Once, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -15,14 +15,14 @@ use http::uri::{Authority, Scheme};
 use http::{HeaderValue, Request, Response, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper::client::conn::{TrySendError, http1};
+use hyper::client::conn::http1;
 use parking_lot::Mutex;
 
 use crate::CallError;
 use crate::connector::{Connector, Stream};
 
 /// Together, below the 30 s after which Go's IPNI servers close an idle connection.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_IDLE_SWEEPS: u8 = 5;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// Strangers choose whom an indexer calls, so what stays open for them has a bound.
 const MAX_IDLE: usize = 4096;
@@ -32,8 +32,8 @@ const MAX_IDLE_SWOLLEN: usize = 128;
 
 type Origin = (Scheme, Authority);
 type Outgoing = Request<Full<Bytes>>;
-/// A connection, and since when it has been idle.
-type Kept = (Box<Connection>, Instant);
+/// A connection, and how many sweeps have found it idle.
+type Kept = (Box<Connection>, u8);
 
 pub(crate) struct Pool {
     connector: Connector,
@@ -70,9 +70,11 @@ impl Pool {
     }
 
     /// Sends `request`, whose URI is absolute, and waits for the head of the reply.
+    ///
+    /// It is borrowed and left empty, as each future that owned it would grow by twice its size.
     pub(crate) async fn send(
         self: &Arc<Self>,
-        mut request: Outgoing,
+        request: &mut Outgoing,
     ) -> Result<(Response<Incoming>, Lease), CallError> {
         let uri = std::mem::take(request.uri_mut()).into_parts();
         let no_host = || CallError::Connect("the URL has no scheme or no host".into());
@@ -85,11 +87,13 @@ impl Pool {
                 // Boxed, to keep the tasks of calls small.
                 None => (Box::pin(self.open(&origin)).await?, true),
             };
-            match connection.send(request).await {
+            request.headers_mut().entry(HOST).or_insert_with(|| connection.host.clone());
+            let head = pin!(connection.sender.try_send_request(std::mem::take(request)));
+            match connection.drive(head).await {
                 Ok(head) => return Ok((head, Lease { pool: self.clone(), origin, connection })),
                 Err(mut failure) => match failure.take_message() {
                     // The server had closed it while it was idle.
-                    Some(unsent) if !is_new => request = unsent,
+                    Some(unsent) if !is_new => *request = unsent,
                     _ => return Err(CallError::broken(failure.error())),
                 },
             }
@@ -124,7 +128,7 @@ impl Idle {
         let count = self.count_of(&connection);
         if *count < limit {
             *count += 1;
-            self.by_origin.entry(origin).or_default().push((connection, Instant::now()));
+            self.by_origin.entry(origin).or_default().push((connection, 0));
         }
     }
 
@@ -137,7 +141,8 @@ impl Idle {
     fn take_expired(&mut self) -> Vec<Kept> {
         let mut expired = Vec::new();
         self.by_origin.retain(|_, kept| {
-            expired.extend(kept.extract_if(.., |(_, since)| since.elapsed() >= IDLE_TIMEOUT));
+            kept.iter_mut().for_each(|(_, sweeps)| *sweeps += 1);
+            expired.extend(kept.extract_if(.., |(_, sweeps)| *sweeps == MAX_IDLE_SWEEPS));
             !kept.is_empty()
         });
         expired.iter().for_each(|(connection, _)| *self.count_of(connection) -= 1);
@@ -150,28 +155,17 @@ impl Idle {
 }
 
 impl Connection {
-    async fn send(
-        &mut self,
-        mut request: Outgoing,
-    ) -> Result<Response<Incoming>, TrySendError<Outgoing>> {
-        request.headers_mut().entry(HOST).or_insert_with(|| self.host.clone());
-        let reply = self.sender.try_send_request(request);
-        self.drive(reply).await
-    }
-
-    async fn drive<T>(&mut self, work: impl Future<Output = T>) -> T {
-        let mut work = pin!(work);
-        poll_fn(|cx| {
+    fn drive<F: Future + Unpin>(&mut self, mut work: F) -> impl Future<Output = F::Output> {
+        poll_fn(move |cx| {
             self.io.take_if(|io| Pin::new(io).poll(cx).is_ready());
-            work.as_mut().poll(cx)
+            Pin::new(&mut work).poll(cx)
         })
-        .await
     }
 }
 
 impl Lease {
     /// Reads from the connection until `work`, which waits for the reply's body, is done.
-    pub(crate) fn drive<T>(&mut self, work: impl Future<Output = T>) -> impl Future<Output = T> {
+    pub(crate) fn drive<F: Future + Unpin>(&mut self, work: F) -> impl Future<Output = F::Output> {
         self.connection.drive(work)
     }
 
