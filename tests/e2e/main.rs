@@ -9,6 +9,7 @@ mod gateway;
 mod host;
 mod indexer;
 mod operate;
+mod p2p_ports;
 mod simulate;
 
 /// The binary under test.

@@ -35,9 +35,11 @@ impl FromStr for Format {
     }
 }
 
-/// A filter that logs usher's own events at `level`, and libraries' warnings at most.
+/// A filter that logs usher's own events at `level`, and libraries' warnings at most. libp2p's are
+/// left out, since any peer can cause one with each message.
 pub fn at_level(level: Level) -> Filter {
-    Filter::new().with_default(level.min(Level::WARN)).with_target("usher", level)
+    let own = Filter::new().with_default(level.min(Level::WARN)).with_target("usher", level);
+    own.with_target("libp2p", Level::ERROR)
 }
 
 /// Reads a level, then any number of `,module=level`.
@@ -86,5 +88,20 @@ impl Write for OneLine {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_peers_can_cause_is_logged_only_on_request() {
+        let logs =
+            |text| parse_filter(text).unwrap().would_enable("libp2p_gossipsub", &Level::WARN);
+        assert_eq!(
+            ["debug", "libp2p=warn", "libp2p_gossipsub=debug"].map(logs),
+            [false, true, true]
+        );
     }
 }

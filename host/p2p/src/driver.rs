@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use futures::StreamExt;
 use libp2p::{
-    Swarm,
-    connection_limits::{self, ConnectionLimits},
+    Swarm, Transport,
     gossipsub::{self, IdentTopic, MessageAcceptance},
     identify, ping,
     swarm::{self, NetworkBehaviour, SwarmEvent, dial_opts::DialOpts},
@@ -17,7 +16,8 @@ use usher_net::ListenAddr;
 
 use crate::{
     Options,
-    gossip::{self, Gossip},
+    door::Door,
+    gossip::{self, Gossip, MAX_RELAYED_BYTES},
     peering::Peering,
     streams::{StreamRequest, Streams},
     transport,
@@ -28,7 +28,6 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(NetworkBehaviour)]
 struct Behaviour {
-    limits: connection_limits::Behaviour,
     gossip: Gossip,
     streams: Streams,
     /// Go's gossipsub learns from this which peers speak it.
@@ -45,13 +44,14 @@ pub(crate) struct Driver {
 impl Driver {
     pub(crate) fn new(options: &Options) -> anyhow::Result<Self> {
         let (topic, peering) = (IdentTopic::new(&options.topic), Peering::new(options)?);
-        let mut limits = connection_limits::Behaviour::new(limits(options.limit_connections));
-        peering.peers().for_each(|peer| limits.bypass_peer_id(peer));
+        let mut transport = transport::build(options)?;
+        if options.limit_connections {
+            transport = Door::new(transport, peering.peers().copied().collect()).boxed();
+        }
         let identify = identify::Config::new("ipfs/0.1.0".into(), options.keypair.public())
             .with_agent_version(concat!("usher/", env!("CARGO_PKG_VERSION")).into())
             .with_cache_size(0);
         let behaviour = Behaviour {
-            limits,
             gossip: gossip::join(&topic, &options.keypair)?,
             streams: Streams::default(),
             identify: identify::Behaviour::new(identify),
@@ -60,7 +60,7 @@ impl Driver {
         let config =
             swarm::Config::with_tokio_executor().with_idle_connection_timeout(IDLE_TIMEOUT);
         let id = options.keypair.public().to_peer_id();
-        let swarm = Swarm::new(transport::build(options)?, behaviour, id, config);
+        let swarm = Swarm::new(transport, behaviour, id, config);
         Ok(Self { swarm, topic, peering })
     }
 
@@ -127,8 +127,8 @@ impl Driver {
                         |error| tracing::debug!(%neighbour, %error, "bad gossip announce"),
                     );
                 let verdict = match announce {
-                    Ok(_) => MessageAcceptance::Accept,
-                    Err(_) => MessageAcceptance::Ignore,
+                    Ok(_) if message.data.len() <= MAX_RELAYED_BYTES => MessageAcceptance::Accept,
+                    _ => MessageAcceptance::Ignore,
                 };
                 let gossip = &mut self.swarm.behaviour_mut().gossip;
                 gossip.report_message_validation_result(&message_id, &neighbour, verdict);
@@ -170,14 +170,4 @@ impl Driver {
                 .dial(DialOpts::peer_id(peer).addresses(addrs).allocate_new_port().build());
         }
     }
-}
-
-/// Incoming connections cannot crowd out the ones that the node makes to fetch chains.
-fn limits(are_on: bool) -> ConnectionLimits {
-    let limit = |most| are_on.then_some(most);
-    ConnectionLimits::default()
-        .with_max_pending_incoming(limit(128))
-        .with_max_established_incoming(limit(1024))
-        .with_max_established_outgoing(limit(4096))
-        .with_max_established_per_peer(limit(8))
 }

@@ -4,9 +4,11 @@
 //! [`Options`] and those that it is asked to [`open`](Node::open) a request to: it runs no
 //! DHT, and takes no addresses from other peers.
 
+mod door;
 mod driver;
 mod fetch;
 mod gossip;
+mod pace;
 mod peering;
 mod streams;
 mod transport;
@@ -38,7 +40,7 @@ pub struct Options {
     pub minimum_peers: usize,
     /// Peers to stay connected to. Each ends in `/p2p/<id>`.
     pub peering: Vec<Multiaddr>,
-    /// Whether to cap connections. The peers listed here are exempt.
+    /// Whether to cap connections, and the pace of gossip on them. The peers listed here are exempt.
     pub limit_connections: bool,
     /// Whether [`Node::open`] may dial private, loopback and link-local addresses. The addresses
     /// listed here always may be.

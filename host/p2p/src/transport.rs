@@ -32,7 +32,10 @@ use crate::Options;
 /// For connecting and both handshakes, in either direction.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
-type Stack = Boxed<(PeerId, StreamMuxerBox)>;
+/// Far above the encrypted records that peers send. The default of 256 MiB needs no handshake.
+const MAX_WEBSOCKET_FRAME: usize = 1 << 20;
+
+pub(crate) type Stack = Boxed<(PeerId, StreamMuxerBox)>;
 
 pub(crate) fn build(options: &Options) -> anyhow::Result<Stack> {
     let unguarded = stack(&options.keypair, |_| true)?;
@@ -68,7 +71,9 @@ fn stack(keypair: &Keypair, admits: fn(&Multiaddr) -> bool) -> anyhow::Result<St
         either(upgraded(tcp().boxed(), security.clone()), quic.boxed())
     };
     // A secure WebSocket needs the host's name, so it resolves beneath itself.
-    let websocket = upgraded(websocket::Config::new(resolving(tcp)).boxed(), security.clone());
+    let mut websocket = websocket::Config::new(resolving(tcp));
+    websocket.set_max_data_size(MAX_WEBSOCKET_FRAME);
+    let websocket = upgraded(websocket.boxed(), security.clone());
     Ok(either(websocket, resolving(sockets).boxed()))
 }
 

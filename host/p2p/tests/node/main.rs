@@ -1,5 +1,9 @@
 //! Nodes talking to each other, and to a plain libp2p peer, on loopback.
 
+mod floods;
+mod gossip;
+mod raw;
+
 use std::time::Duration;
 
 use futures::{AsyncReadExt, AsyncWriteExt, StreamExt};
@@ -10,7 +14,9 @@ use usher_net::{CallError, CallLimits};
 use usher_p2p::{Multiaddr, Node, Options};
 
 const TCP: &str = "/ip4/127.0.0.1/tcp/0";
-const LIMITS: CallLimits = CallLimits { timeout: Duration::from_secs(30), max_bytes: 1000 };
+const TOPIC: &str = "/indexer/ingest/test";
+const PATIENCE: Duration = Duration::from_secs(30);
+const LIMITS: CallLimits = CallLimits { timeout: PATIENCE, max_bytes: 1000 };
 
 async fn get(
     node: &Node,
@@ -25,7 +31,7 @@ fn options(listen: &str) -> Options {
     Options {
         keypair: Keypair::generate_ed25519(),
         listen: listen.parse().unwrap(),
-        topic: "/indexer/ingest/test".into(),
+        topic: TOPIC.into(),
         bootstrap: Vec::new(),
         minimum_peers: 1,
         peering: Vec::new(),
