@@ -38,4 +38,11 @@ async fn every_kind_of_write_is_noticed_once() {
         fs::rename(at("..data_tmp"), at("..data")).unwrap();
         notices().await;
     }
+
+    // A watch ends with its folder, so no event tells of this write.
+    fs::remove_dir_all(folder.path()).unwrap();
+    notices().await;
+    fs::create_dir(folder.path()).unwrap();
+    fs::write(at("file"), "ten").unwrap();
+    notices().await;
 }
