@@ -51,22 +51,6 @@ impl Share {
         Ok(body)
     }
 
-    /// Keeps the share for as long as a slow client keeps `body` in memory.
-    pub(crate) fn hold_while(self: Arc<Self>, body: Bytes) -> Bytes {
-        struct Held {
-            body: Bytes,
-            _share: Arc<Share>,
-        }
-
-        impl AsRef<[u8]> for Held {
-            fn as_ref(&self) -> &[u8] {
-                &self.body
-            }
-        }
-
-        if body.len() > FREE_BYTES { Bytes::from_owner(Held { body, _share: self }) } else { body }
-    }
-
     pub(crate) fn charge(&self, bytes: usize) -> Result<(), Failure> {
         let before = self.held.fetch_add(bytes, Relaxed);
         let cost = over_allowance(before + bytes) - over_allowance(before);
@@ -94,12 +78,11 @@ mod tests {
     #[test]
     fn large_answers_wait_their_turn_and_small_ones_never_do() {
         let budget = Budget::new();
-        let hog = Arc::new(budget.share());
+        let hog = budget.share();
         hog.charge(FREE_BYTES + SHARED_BYTES).unwrap();
-        let unsent = hog.hold_while(vec![0; FREE_BYTES + 1].into());
         assert!(budget.share().charge(FREE_BYTES).is_ok());
         assert!(budget.share().charge(FREE_BYTES + 1).is_err());
-        drop(unsent);
+        drop(hog);
         assert!(budget.share().charge(FREE_BYTES + SHARED_BYTES).is_ok());
     }
 }

@@ -118,7 +118,7 @@ impl Gather {
         };
         let mut response = answer.finish();
         merge.tally.label(response.headers_mut(), cache_control);
-        (verdict, response.map(|body| self.question.share.clone().hold_while(body).into()))
+        (verdict, response.map(Body::from))
     }
 
     fn stream(self, gateway: &Gateway, answer: Answer) -> Response {
