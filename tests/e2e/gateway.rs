@@ -61,6 +61,8 @@ impl Stub {
         stub.on("/multihash/", to_lookups);
         let script = stub.script.clone();
         let router = Router::new().fallback(async move |request: Request| {
+            // Without this, HTTP would let a backend compress its answer.
+            assert_eq!(request.headers()["accept-encoding"], "identity");
             let is_for = |(prefix, _): &(String, Says)| request.uri().path().starts_with(prefix);
             let says = script.lock().unwrap().iter().cloned().rfind(is_for).unwrap().1;
             says.respond().await
@@ -193,6 +195,26 @@ async fn only_a_miss_that_every_backend_reports_is_a_miss() {
         a.on("/multihash/", document(&[&result("left", "AAAA")]));
         let partial = Some("failed=1, pending=0, backends=2");
         assert_eq!(labels(&look_up(&gateway).await), (200, "no-store", partial));
+    }
+}
+
+#[tokio::test]
+async fn each_method_gets_the_status_that_its_specification_gives() {
+    let (lab, stub) = (Lab::new(USHER).unwrap(), Stub::start(Says::Status(404)).await);
+    let gateway = gateway_over(&lab, &[&stub], &[]).await;
+    for (method, route, status) in [
+        ("HEAD", "routing/v1/providers", 200),
+        ("OPTIONS", "routing/v1/providers", 200),
+        ("POST", "routing/v1/providers", 501),
+        ("GET", "routing/v1/encrypted/providers", 501),
+        ("GET", "routing/v1/unheard-of", 400),
+        ("HEAD", "cid", 404),
+        ("POST", "cid", 405),
+    ] {
+        let url = format!("{}/{route}/{}", gateway.find.url(), cid());
+        let response = call(method, &url, "").await.unwrap();
+        assert_eq!(response.status(), status, "{method} {route}");
+        assert_eq!(response.headers()["access-control-allow-origin"], "*");
     }
 }
 

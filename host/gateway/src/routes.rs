@@ -10,7 +10,9 @@ use axum::{
 };
 use bytes::Bytes;
 use http::{HeaderValue, Method, StatusCode, header, request::Parts};
-use usher_ipni::lookup::{Lookup, Refusal, json_response, preflight_response, text_response};
+use usher_ipni::lookup::{
+    Lookup, ROUTING, Refusal, json_response, preflight_response, text_response,
+};
 
 use crate::{Gateway, lookups, records};
 
@@ -50,9 +52,8 @@ async fn other_path(gateway: &Gateway, request: &Parts) -> http::Response<Bytes>
         ["health"] => json_response(r#"{"status":"ready"}"#),
         [""] => text_response(StatusCode::OK, INDEX),
         // A 404 would tell these clients that the content does not exist.
-        ["encrypted" | "metadata", ..] => not_supported("encrypted lookups are"),
-        ["routing", "v1", "peers" | "ipns" | "dht", ..] => {
-            not_supported("peer and name routing are")
+        ["encrypted" | "metadata", ..] => {
+            text_response(StatusCode::NOT_IMPLEMENTED, "encrypted lookups are not supported")
         }
         _ => Refusal::UnknownPath.response(),
     }
@@ -61,14 +62,10 @@ async fn other_path(gateway: &Gateway, request: &Parts) -> http::Response<Bytes>
 fn other_method(request: &Parts) -> http::Response<Bytes> {
     if request.method == Method::OPTIONS {
         return preflight_response();
-    } else if request.method == Method::PUT && request.uri.path().starts_with("/routing/v1/") {
-        return not_supported("writes are");
+    } else if request.uri.path().starts_with(ROUTING) {
+        return Refusal::UnsupportedRouting.response();
     }
     let mut response = text_response(StatusCode::METHOD_NOT_ALLOWED, "use GET");
     response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD, OPTIONS"));
     response
-}
-
-fn not_supported(what: &str) -> http::Response<Bytes> {
-    text_response(StatusCode::NOT_IMPLEMENTED, format_args!("{what} not supported"))
 }

@@ -1,12 +1,12 @@
 //! Writing the results of a lookup.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, time::SystemTime};
 
 use base64::Engine;
 use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
 
-use super::{Format, Lookup, TEXT, response};
+use super::{Format, Lookup, METHODS, TEXT, response};
 use crate::{PeerId, find::ProviderResult, json::BASE64};
 
 /// The delegated routing specification's limit for a reply that is not streamed.
@@ -64,7 +64,15 @@ impl Answer {
 
     /// The head of a successful response, for a body that is streamed.
     pub fn head(&self) -> Response<()> {
-        varying(response(StatusCode::OK, self.lookup.format.media_type(), ()))
+        let mut head = varying(response(StatusCode::OK, self.lookup.format.media_type(), ()));
+        if self.lookup.routing.is_some() {
+            let resolved_at = httpdate::fmt_http_date(SystemTime::now());
+            head.headers_mut().extend([
+                (header::LAST_MODIFIED, resolved_at.try_into().expect("a date is ASCII")),
+                (header::ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static(METHODS)),
+            ]);
+        }
+        head
     }
 
     /// The whole response. With no results that is 404, but for delegated routing an empty 200.

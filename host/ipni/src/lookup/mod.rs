@@ -19,12 +19,15 @@ pub use self::{
 use crate::{base58, cid, multihash};
 
 /// The paths of lookups, as router patterns.
-pub const ROUTES: [&str; 3] = ["/multihash/{key}", "/cid/{key}", "/routing/v1/providers/{key}"];
+pub const ROUTES: [&str; 3] = ["/multihash/{key}", "/cid/{key}", "/routing/v1/{*rest}"];
+/// How the paths of IPFS delegated routing start.
+pub const ROUTING: &str = "/routing/v1/";
 
 /// The media type of JSON replies.
 pub const JSON: &str = "application/json; charset=utf-8";
 /// The media type of streamed replies.
 pub const NDJSON: &str = "application/x-ndjson";
+const METHODS: &str = "GET, OPTIONS";
 const TEXT: &str = "text/plain; charset=utf-8";
 
 /// A request for the providers of one multihash.
@@ -51,6 +54,12 @@ pub enum Refusal {
     /// The path is none of the [`ROUTES`].
     #[error("not found")]
     UnknownPath,
+    /// The path is not one of delegated routing, whose clients would take a 404 for a miss.
+    #[error("no such route; use /routing/v1/providers/{{cid}}")]
+    UnknownRoutingPath,
+    /// It is for a part of delegated routing that an index of content has no answers to.
+    #[error("only GET /routing/v1/providers/{{cid}} is supported")]
+    UnsupportedRouting,
     /// The key of `/multihash` is wrong.
     #[error("the key is not a multihash in base58 or hex")]
     BadMultihash,
@@ -79,7 +88,7 @@ impl Lookup {
                 let filter = Filter::from_query(uri.query().unwrap_or_default());
                 (parse_cid(&key).ok_or(Refusal::BadRoutingCid)?, Some(filter))
             }
-            _ => return Err(Refusal::UnknownPath),
+            _ => return Err(Refusal::of_path(uri.path())),
         };
         // Delegated routing answers in JSON whatever else is asked for.
         let format = format.or(routing.as_ref().map(|_| Format::Json));
@@ -120,7 +129,10 @@ impl Format {
             let mut parts = range.split(';').map(str::trim);
             let name = parts.next().unwrap_or_default();
             let is = |wanted: &str| name.eq_ignore_ascii_case(wanted);
-            if parts.filter_map(|part| part.strip_prefix("q=")).any(|q| q.parse() == Ok(0.0)) {
+            if parts
+                .filter_map(|part| part.strip_prefix(['q', 'Q'])?.strip_prefix('='))
+                .any(|q| q.parse() == Ok(0.0))
+            {
                 continue;
             } else if is(NDJSON) {
                 return Some(Self::Ndjson);
@@ -133,11 +145,20 @@ impl Format {
 }
 
 impl Refusal {
+    fn of_path(path: &str) -> Self {
+        match path.strip_prefix(ROUTING).and_then(|rest| rest.split('/').next()) {
+            Some("peers" | "ipns" | "dht" | "encrypted") => Self::UnsupportedRouting,
+            Some(_) => Self::UnknownRoutingPath,
+            None => Self::UnknownPath,
+        }
+    }
+
     /// The response that says so.
     pub fn response(self) -> Response<Bytes> {
         let status = match self {
             Self::UnknownPath => StatusCode::NOT_FOUND,
-            Self::BadMultihash | Self::BadCid => StatusCode::BAD_REQUEST,
+            Self::BadMultihash | Self::BadCid | Self::UnknownRoutingPath => StatusCode::BAD_REQUEST,
+            Self::UnsupportedRouting => StatusCode::NOT_IMPLEMENTED,
             Self::BadRoutingCid => StatusCode::UNPROCESSABLE_ENTITY,
             Self::NotAcceptable => StatusCode::NOT_ACCEPTABLE,
         };
@@ -160,7 +181,7 @@ pub fn preflight_response() -> Response<Bytes> {
     let mut response = response(StatusCode::OK, TEXT, Bytes::new());
     response.headers_mut().extend(
         [
-            (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, OPTIONS"),
+            (header::ACCESS_CONTROL_ALLOW_METHODS, METHODS),
             (header::ACCESS_CONTROL_ALLOW_HEADERS, "*"),
             (header::ACCESS_CONTROL_MAX_AGE, "86400"),
         ]

@@ -80,6 +80,7 @@ fn accept_chooses_the_format() {
         ("text/html, */*;q=0.8", Ok(Format::Json)),
         ("application/json, Application/X-NDJSON; q=0.5", Ok(Format::Ndjson)),
         ("application/x-ndjson;q=0, application/json", Ok(Format::Json)),
+        ("application/x-ndjson;Q=0.0, */*", Ok(Format::Json)),
         ("text/html", Err(Refusal::NotAcceptable)),
     ] {
         let lookup = lookup(&format!("/cid/{}", cid()), Some(accept));
@@ -96,6 +97,26 @@ fn a_miss_is_404_except_in_delegated_routing() {
     for (accept, body) in [("text/html", r#"{"Providers":[]}"#), (NDJSON, "")] {
         let response = miss("/routing/v1/providers", accept);
         assert!(response.status() == 200 && response.body() == body);
+    }
+}
+
+#[test]
+fn delegated_routing_has_its_own_headers_and_never_says_404() {
+    let found =
+        lookup(&format!("/routing/v1/providers/{}", cid()), None).unwrap().answer().finish();
+    let header = |name: &str| found.headers()[name].to_str().unwrap();
+    assert!(httpdate::parse_http_date(header("last-modified")).is_ok());
+    assert_eq!(header("access-control-allow-methods"), "GET, OPTIONS");
+    for (path, status) in [
+        ("/routing/v1/", 400),
+        ("/routing/v1/providers", 400),
+        ("/routing/v1/provider/x", 400),
+        ("/routing/v1/peers/x", 501),
+        ("/routing/v1/dht/closest/peers/x", 501),
+        ("/routing/v1/encrypted/providers/x", 501),
+        ("/routing/v2/providers/x", 404),
+    ] {
+        assert_eq!(lookup(path, None).unwrap_err().response().status(), status, "{path}");
     }
 }
 
