@@ -43,7 +43,7 @@ impl Reception {
             allow_private: false,
         };
         let (node, announces) = Node::start(options).await?;
-        tokio::spawn(hear_gossip(host.clone(), announces));
+        host.traffic.spawn(hear_gossip(host.clone(), announces));
         Ok(Self { host, gossip: Some(node) })
     }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use parking_lot::{Mutex, RwLock};
 use smallvec::SmallVec;
-use tokio::runtime::Handle;
+use tokio::runtime::{Builder, Handle};
 use tokio::sync::Notify;
 use usher_config::Config;
 use usher_engine::{Call, Engine, FreezeQuestion, PlacementQuestion, RebalanceQuestion, Time};
@@ -27,7 +27,8 @@ const PAUSE_AFTER_FAILED_SAVE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Host {
     core: Mutex<Core>,
-    runtime: Handle,
+    /// Where announces are taken in, and calls are made.
+    pub(crate) traffic: Handle,
     timer_moved: Notify,
     marks_changed: Notify,
     /// Held while saving, so that an older revision cannot overwrite a newer.
@@ -78,7 +79,7 @@ impl Host {
         };
         let host = Self {
             core: Mutex::new(core),
-            runtime: Handle::current(),
+            traffic: start_traffic_thread()?,
             timer_moved: Notify::new(),
             marks_changed: Notify::new(),
             saving_marks: Mutex::default(),
@@ -148,7 +149,7 @@ impl Host {
 
     fn start_call(self: &Arc<Self>, call: Call) {
         let host = self.clone();
-        self.runtime.spawn(async move {
+        self.traffic.spawn(async move {
             let outcome = host.caller.make(&call, &host.metrics).await;
             host.drive(|engine, now| engine.handle_reply(now, call.id, outcome));
         });
@@ -236,6 +237,15 @@ impl Drop for AbortOnPanic {
             std::process::abort();
         }
     }
+}
+
+/// Announces and replies all meet at the engine's lock, so more threads would add more waking than
+/// work. With a thread of their own, a flood of them cannot hold up the admin API.
+fn start_traffic_thread() -> std::io::Result<Handle> {
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    spawn_thread("traffic", move || runtime.block_on(std::future::pending()));
+    Ok(handle)
 }
 
 /// Starts a thread that the host cannot do without.

@@ -27,6 +27,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -126,7 +128,7 @@ impl Daemon {
         let (host, questions) = Host::open(config.clone())?;
         let reception = Reception::start(host.clone(), &config).await?;
         let mut tasks = JoinSet::new();
-        tasks.spawn(host.clone().keep_time());
+        tasks.spawn_on(host.clone().keep_time(), &host.traffic);
         tasks.spawn(host.clone().keep_marks());
         tasks.spawn(host.clone().keep_trends());
         let loaded = CancellationToken::new();
@@ -158,7 +160,8 @@ impl Daemon {
             ));
         }
         let (router, shutdown) = (reception.router(), daemon.shutdown.clone());
-        tokio::spawn(async move {
+        let announces = announces.map(|it| move_to(&daemon.host.traffic, it)).transpose()?;
+        daemon.host.traffic.spawn(async move {
             match announces {
                 Some(listener) => serve(listener, router, ServerLimits::default(), shutdown).await,
                 // The router holds the gossip node, which must live on.
@@ -220,6 +223,12 @@ impl Daemon {
             tracing::warn!("{error:#}");
         }
     }
+}
+
+/// A socket is woken by the runtime that it was registered with, wherever it is used.
+fn move_to(runtime: &Handle, listener: TcpListener) -> std::io::Result<TcpListener> {
+    let _entered = runtime.enter();
+    TcpListener::from_std(listener.into_std()?)
 }
 
 /// The admin URL that a host with this config noted when it started, unless it has stopped.

@@ -13,6 +13,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use tokio::runtime::Handle;
 use usher_decision::Cause;
 use usher_engine::Event;
 use usher_sandbox::Interface;
@@ -129,13 +130,11 @@ async fn scrape(State(host): State<Arc<Host>>) -> Response {
         );
         let config_error = i64::from(host.config.read().error.is_some());
         own.register("config_error", "1 if the file is refused", ConstGauge::new(config_error));
-        let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
-        own.register("tasks", "Connections and calls under way", ConstGauge::new(tasks as i64));
         let status = host.status();
         register_host(own, &status);
         register_indexers(own, &status.indexers);
         register_policies(own, &status.policies);
-        usher_net::metrics::response(&registry)
+        usher_net::metrics::response(&registry, &[Handle::current(), host.traffic.clone()])
     };
     host.blocking(respond).await
 }

@@ -43,6 +43,8 @@ async fn a_token_is_needed_once_it_is_set_and_is_never_shown() -> Result<()> {
     let status = pool.run(&["status", "--json", "--token=sesame"]).await?;
     let metrics = pool.metrics().await?;
     contains(&metrics, "usher_publishers 0")?;
+    let families = metrics.lines().filter(|line| line.starts_with("# TYPE"));
+    assert_eq!(itertools::Itertools::duplicates(families).next(), None);
     assert!(!(status + &metrics + &pool.host.process.log()).contains("sesame"));
     Ok(())
 }

@@ -49,5 +49,5 @@ pub(super) async fn scrape(State(shared): Node) -> Reply {
         gauge.set(value);
         registry.register(name, help, gauge);
     }
-    Ok(usher_net::metrics::response(&registry))
+    Ok(usher_net::metrics::response(&registry, &[tokio::runtime::Handle::current()]))
 }
