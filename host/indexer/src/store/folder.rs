@@ -8,11 +8,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use usher_ipni::Keypair;
 
-use super::Hasher;
+use super::{Hasher, SHARDS};
 
 const FORMAT_NAME: &str = "usher indexer store ";
 const FORMAT_VERSION: u32 = 1;
 const RESERVE_BYTES: usize = 256 << 10;
+/// What a new folder may hold besides hidden files: a file system's own, and a set-up's.
+const HARMLESS_NAMES: [&str; 4] = ["lost+found", "hash.key", "identity.key", "FORMAT.new"];
 
 /// A data folder that this process alone has open.
 pub(crate) struct Folder {
@@ -35,6 +37,7 @@ impl Folder {
             Err(error) if error.kind() == ErrorKind::NotFound => set_up(path)?,
             text => check_format(&text?)?,
         }
+        check_parts(path)?;
         let read = |name| fs::read(path.join(name)).with_context(|| format!("cannot read {name}"));
         let secret = read("hash.key")?.try_into().ok().context("hash.key is not 16 bytes long")?;
         let identity = Keypair::from_protobuf_encoding(&read("identity.key")?)
@@ -52,7 +55,7 @@ impl Folder {
         // Random, so that a compressing file system really sets it aside.
         let filler: Vec<u8> = rand::random_iter().take(RESERVE_BYTES).collect();
         let reserve = self.path.join("reserve");
-        if reserve.exists() {
+        if reserve.metadata().is_ok_and(|file| file.len() == RESERVE_BYTES as u64) {
             return Ok(());
         }
         fs::write(reserve, filler).inspect_err(|_| self.spend_reserve())
@@ -66,6 +69,14 @@ impl Folder {
 /// `FORMAT` comes last, so that a set-up that was cut short starts again.
 fn set_up(path: &Path) -> anyhow::Result<()> {
     ensure!(!path.join("records").exists(), "it holds a store, but its FORMAT file is missing");
+    for entry in fs::read_dir(path)? {
+        let name = entry?.file_name();
+        ensure!(
+            name.as_encoded_bytes().starts_with(b".") || HARMLESS_NAMES.iter().any(|n| name == *n),
+            "it is not an usher store, and holds other files such as {name:?}; \
+             give --data a new or empty folder"
+        );
+    }
     let write = |name: &str, bytes: &[u8]| {
         let mut options = File::options();
         options.write(true).create(true).truncate(true).mode(0o600);
@@ -78,11 +89,26 @@ fn set_up(path: &Path) -> anyhow::Result<()> {
     }
     // The keys must be there, and the folder too, whenever `FORMAT` is.
     sync_folder(path)?;
-    // The parent need not be readable.
-    _ = sync_folder(&path.join(".."));
+    // Those above it may be new too, but need not be readable.
+    path.canonicalize()?.ancestors().skip(1).for_each(|parent| _ = sync_folder(parent));
     write("FORMAT.new", format!("{FORMAT_NAME}{FORMAT_VERSION}\n").as_bytes())?;
     fs::rename(path.join("FORMAT.new"), path.join("FORMAT"))?;
     Ok(sync_folder(path)?)
+}
+
+/// A tree or journal that is missing would be made anew, and what it held taken as never stored.
+fn check_parts(path: &Path) -> anyhow::Result<()> {
+    let has_data = |folder| {
+        let mut files = fs::read_dir(path.join(folder)).into_iter().flatten().flatten();
+        files.any(|file| file.metadata().is_ok_and(|file| file.len() > 0))
+    };
+    if has_data("journal") || has_data("records/tables") {
+        let shards = (0..SHARDS).map(|shard| format!("postings/{shard:x}/current"));
+        for part in shards.chain(["records/current".into(), "journal".into()]) {
+            ensure!(path.join(&part).try_exists()?, "{part} is missing; restore the whole folder");
+        }
+    }
+    Ok(())
 }
 
 fn check_format(text: &str) -> anyhow::Result<()> {

@@ -34,28 +34,39 @@ impl Journal {
         }
         numbers.sort_unstable();
 
-        let mut sealed = VecDeque::new();
+        // A crash tears only the last batch, so a bad one before a good one is damage.
+        let damage = |number| {
+            Error::Damaged(format!(
+                "{} fails its checksum",
+                folder.join(format!("{number}")).display()
+            ))
+        };
+        let (mut sealed, mut torn) = (VecDeque::new(), None);
         for number in numbers {
-            let path = folder.join(number.to_string());
-            let bytes = fs::read(&path)?;
+            let bytes = fs::read(folder.join(number.to_string()))?;
+            match torn {
+                // A file that could not be taken into use.
+                Some(_) if bytes.is_empty() => continue,
+                Some(torn) => return Err(damage(torn)),
+                None => {}
+            }
             let mut rest = &bytes[..];
-            while let Some((Some(batch), after)) = split_frame(rest) {
+            while let Some((batch, after)) = split_frame(rest) {
                 replay(Batch::decode(batch)?);
                 rest = after;
             }
-            // A crash tears only the last batch, so a bad one before a good one is damage.
-            if let Some((Some(_), _)) = split_frame(rest).and_then(|(_, after)| split_frame(after))
-            {
-                return Err(Error::Damaged(format!("{} fails its checksum", path.display())));
+            if ends_with_frame(rest) {
+                return Err(damage(number));
             }
+            torn = (!rest.is_empty()).then_some(number);
             sealed.push_back((number, (bytes.len() - rest.len()) as u64));
         }
 
         let (number, len) = sealed.pop_back().unwrap_or_default();
         let file = open_file(folder, number)?;
+        let journal = Self { folder: folder.into(), sealed, number, file, len };
         // A killed process may not have flushed the last batch, which is about to be served.
-        file.set_len(len).and_then(|()| file.sync_data())?;
-        Ok(Self { folder: folder.into(), sealed, number, file, len })
+        journal.trim().map(|()| journal)
     }
 
     pub(super) fn append(&mut self, batch: &Batch) -> Result<()> {
@@ -69,13 +80,15 @@ impl Journal {
         match written {
             Ok(()) => self.len += frame.len() as u64,
             // Should this fail too, the next batch overwrites the remains.
-            Err(_) => _ = self.file.set_len(self.len),
+            Err(_) => _ = self.trim(),
         }
         Ok(written?)
     }
 
     /// Starts a new file, so that the ones before it can be retired.
     pub(super) fn seal(&mut self) -> Result<()> {
+        // The remains of a failed batch must not be replayed before the batches that replaced it.
+        self.trim()?;
         self.file = open_file(&self.folder, self.number + 1)?;
         self.sealed.push_back((self.number, self.len));
         (self.number, self.len) = (self.number + 1, 0);
@@ -94,6 +107,10 @@ impl Journal {
         Ok(())
     }
 
+    fn trim(&self) -> Result<()> {
+        Ok(self.file.set_len(self.len).and_then(|()| self.file.sync_data())?)
+    }
+
     pub(super) fn bytes(&self) -> u64 {
         self.len + self.sealed.iter().map(|(_, len)| len).sum::<u64>()
     }
@@ -106,10 +123,21 @@ fn open_file(folder: &Path, number: u64) -> Result<File> {
     Ok(file)
 }
 
-/// The first frame's batch, if its checksum holds, and what follows. `None` if it is cut short.
-fn split_frame(bytes: &[u8]) -> Option<(Option<&[u8]>, &[u8])> {
+/// The first frame's batch and what follows it, unless it is cut short or fails its checksum.
+fn split_frame(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     let (checksum, rest) = bytes.split_first_chunk()?;
-    let len = usize::try_from(u64::from_le_bytes(*rest.first_chunk()?)).ok()?;
-    let (checked, after) = rest.split_at_checked(len.checked_add(8)?)?;
-    Some(((xxh3_64(checked) == u64::from_le_bytes(*checksum)).then(|| &checked[8..]), after))
+    let (checked, after) = rest.split_at_checked(declared_len(bytes)?.checked_add(8)?)?;
+    (xxh3_64(checked) == u64::from_le_bytes(*checksum)).then(|| (&checked[8..], after))
+}
+
+/// A damaged frame may have lost its length, so the last one is looked for at every offset.
+fn ends_with_frame(bytes: &[u8]) -> bool {
+    (0..bytes.len()).map(|start| &bytes[start..]).any(|end| {
+        declared_len(end).is_some_and(|len| len == end.len() - HEADER_LEN)
+            && split_frame(end).is_some()
+    })
+}
+
+fn declared_len(frame: &[u8]) -> Option<usize> {
+    u64::from_le_bytes(*frame.get(8..)?.first_chunk()?).try_into().ok()
 }

@@ -125,11 +125,29 @@ fn damage_before_the_end_of_the_journal_is_not_taken_for_a_crash() {
     let folder = tempfile::tempdir().unwrap();
     let mut journal = Journal::open(folder.path(), drop).unwrap();
     ["one", "two"].into_iter().for_each(|key| journal.append(&record(key)).unwrap());
-    let mut bytes = fs::read(folder.path().join("0")).unwrap();
-    bytes[20] ^= 1;
-    fs::write(folder.path().join("0"), &bytes).unwrap();
-    assert!(matches!(Journal::open(folder.path(), drop), Err(Error::Damaged(_))));
-    assert_eq!(fs::read(folder.path().join("0")).unwrap(), bytes);
+    let (path, whole) = (folder.path().join("0"), fs::read(folder.path().join("0")).unwrap());
+    let check = |index: usize| {
+        let mut bytes = whole.clone();
+        bytes[index] ^= 1;
+        fs::write(&path, &bytes).unwrap();
+        assert!(matches!(Journal::open(folder.path(), drop), Err(Error::Damaged(_))), "{index}");
+        assert_eq!(fs::read(&path).unwrap(), bytes);
+    };
+    (0..whole.len() / 2).for_each(check);
+    journal.seal().unwrap();
+    journal.append(&record("three")).unwrap();
+    (0..whole.len()).for_each(check);
+}
+
+#[test]
+fn a_torn_batch_is_dropped_even_if_an_empty_file_follows() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("0"), "torn").unwrap();
+    fs::write(folder.path().join("1"), "").unwrap();
+    Journal::open(folder.path(), drop).unwrap().append(&record("next")).unwrap();
+    let mut replayed = Vec::new();
+    Journal::open(folder.path(), |batch| replayed.push(batch)).unwrap();
+    assert_eq!(replayed, [record("next")]);
 }
 
 #[test]
@@ -150,6 +168,44 @@ fn a_failed_checkpoint_loses_nothing_and_can_be_repeated() {
     assert_eq!(store.records.scratch_bytes(), 0);
     drop(store);
     assert_eq!(keys(&open(folder.path())), ["one", "two"].map(Blob::from));
+}
+
+#[test]
+fn a_folder_with_other_files_is_refused_untouched() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["lost+found", ".snapshot", "datastore"] {
+        fs::create_dir(folder.path().join(name)).unwrap();
+    }
+    let refusal = Folder::open(folder.path()).err().expect("a refusal").to_string();
+    assert!(refusal.contains("\"datastore\"") && refusal.contains("empty folder"), "{refusal}");
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 3);
+    fs::remove_dir(folder.path().join("datastore")).unwrap();
+    open(folder.path());
+}
+
+#[test]
+fn a_store_that_has_lost_a_part_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(folder.path());
+    store.commit(record("one")).and_then(|()| store.checkpoint()).unwrap();
+    drop(store);
+    for part in ["journal", "records/current", "postings/7"] {
+        let (path, away) = (folder.path().join(part), folder.path().join("away"));
+        fs::rename(&path, &away).unwrap();
+        let refusal = Folder::open(folder.path()).err().expect("a refusal").to_string();
+        assert!(refusal.starts_with(part) && refusal.contains("is missing"), "{refusal}");
+        fs::rename(&away, &path).unwrap();
+    }
+    assert_eq!(keys(&open(folder.path())), [Blob::from("one")]);
+}
+
+#[test]
+fn a_record_as_large_as_any_advertisement_survives_a_checkpoint() {
+    let folder = tempfile::tempdir().unwrap();
+    let (store, value) = (open(folder.path()), Blob::from(vec![7; 4 << 20]));
+    let records = [("large".into(), Some(value.clone()))].into();
+    store.commit(Batch { records, ..Batch::default() }).and_then(|()| store.checkpoint()).unwrap();
+    assert!(store.get(b"large").unwrap() == Some(value));
 }
 
 #[test]
