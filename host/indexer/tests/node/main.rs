@@ -6,6 +6,7 @@ mod handoff;
 mod ingest;
 mod recorded;
 mod safety;
+mod stored;
 mod transport;
 
 use std::time::Duration;
