@@ -6,17 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use axum::body::Body;
+use futures::{FutureExt, StreamExt, stream};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use tokio::net::{TcpListener, TcpStream};
+use tokio::{sync::mpsc, time::sleep};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::{ServerConfig, crypto, pki_types::PrivateKeyDer};
 use usher_demo::{
     Content, Fault, Indexer, Lab, Process, Publisher, call, eventually, get_json, lookup,
 };
-use usher_ipni::Announce;
+use usher_ipni::chain::Advertisement;
 use usher_ipni::find::AdStatus;
+use usher_ipni::{Addr, Announce, Cid, PeerId};
 
 use crate::USHER;
 
@@ -97,6 +101,40 @@ async fn a_failing_disk_is_reported_while_lookups_go_on_and_ingest_recovers() ->
     await_indexed(&indexer, &large).await?;
     indexer.process.restart().await?;
     assert!(is_found(&indexer, &before).await? && is_found(&indexer, &large).await?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn slow_publishers_in_every_place_make_way_for_a_new_one() -> Result<()> {
+    let (lab, p) = (Lab::new(USHER)?, Publisher::start("p").await?);
+    let indexer = lab.indexer("a", &["--capacity=1GiB"]).await?;
+    let entries = Cid::of(Cid::DAG_JSON, b"endless");
+    let (origin, (dripping, mut drips)) = (p.addr().to_url().unwrap(), mpsc::unbounded_channel());
+    let serve = async move |uri: axum::http::Uri| {
+        if !uri.path().ends_with(&entries.to_string()) {
+            return call("GET", &format!("{origin}{uri}"), "").await.unwrap().into_body().into();
+        }
+        _ = dripping.send(());
+        let drip = |drip| sleep(Duration::from_secs(1)).map(move |()| anyhow::Ok(drip));
+        Body::from_stream(stream::repeat(&[b' '; 16 << 10][..]).then(drip))
+    };
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let addrs = vec![Addr::http(listener.local_addr()?)];
+    let router = axum::Router::new().fallback(serve);
+    tokio::spawn(usher_net::serve(listener, router, Default::default(), Default::default()));
+
+    for number in 0..256 {
+        let key = Publisher::key_of(&format!("slow {number}"));
+        let provider = PeerId::from(&key);
+        let ad = Advertisement { provider, entries: Some(entries), ..p.draft("deal") };
+        let announce = Announce::new(provider, p.store(ad.sign(&key, &[])), addrs.clone());
+        call("PUT", &(indexer.ingest.url() + "/announce"), announce.to_http()).await?;
+        drips.recv().await;
+    }
+    let content = p.add("deal", 1);
+    p.announce(&indexer.ingest.url()).await?;
+    await_indexed(&indexer, &content).await?;
+    assert!(drips.is_empty(), "a slow download was started again");
     Ok(())
 }
 

@@ -91,7 +91,7 @@ impl Indexer {
             lookups: Lookups::default(),
             long_reads: Semaphore::new(MAX_LONG_READS).into(),
             schedule: Schedule::new(sync_runtime.handle().clone()),
-            transport: Transport::new(p2p, options.allow_private_publishers),
+            transport: Transport::new(p2p, options.allow_private_publishers, options.data.clone()),
             sources: Sources::default(),
             activity: Activity::default(),
             requests: api::Requests::default(),

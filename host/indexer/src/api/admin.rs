@@ -194,13 +194,13 @@ fn origin(url: &str) -> Result<String, Failure> {
     }
 }
 
-#[derive(Deserialize)]
+/// As in Go, either may be empty.
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct SyncQuery {
     /// Zero or less is no limit.
-    #[serde(default)]
-    depth: i64,
-    #[serde(default)]
-    resync: bool,
+    depth: String,
+    resync: String,
 }
 
 async fn sync(
@@ -216,7 +216,14 @@ async fn sync(
     if !pooled && addr.is_none() && shared.store.chain(publisher)?.is_none() {
         return Err(bad_request("the publisher is unknown; send its multiaddr as a JSON string"));
     }
-    let depth = u32::try_from(depth).ok().filter(|depth| *depth > 0);
+    let depth = (!depth.is_empty()).then(|| depth.parse::<i64>()).transpose();
+    let depth = depth.map_err(|_| bad_request("depth must be a whole number"))?;
+    let depth = depth.and_then(|depth| u32::try_from(depth).ok()).filter(|depth| *depth > 0);
+    let resync = match &*resync.to_ascii_lowercase() {
+        "true" | "t" | "1" => true,
+        "false" | "f" | "0" | "" => false,
+        _ => return Err(bad_request("resync must be true or false")),
+    };
     let wanted = shared.change_chain(publisher, Shared::restart_sync, move |txn| {
         txn.want_sync(publisher, addr, depth, resync, pooled)
     });

@@ -1,5 +1,6 @@
 //! Taking steps off a chain's queue, and moving its place past them.
 
+use super::authority::{filed, is_news};
 use super::chain::{Point, Replay};
 use super::records::Outcome;
 use super::txn::receipt;
@@ -46,7 +47,7 @@ impl Txn<'_> {
             return Ok(Ok(()));
         }
         let count = entries.len() as u64;
-        self.post(&chain, ad, step, entries)?;
+        self.post(&chain, &*filed(self, &chain, ad)?, step, entries)?;
 
         // Something is held now, which every later update must reach.
         chain.head.get_or_insert(step.cid);
@@ -81,11 +82,17 @@ impl Txn<'_> {
             },
         };
         if let Some(ad) = ad {
-            self.note_signature(&chain, ad, step, frozen)?;
-            self.update_provider(&chain, ad, step, frozen)?;
-            if touches_context {
-                self.update_context(&chain, ad, step, frozen)?;
+            let filed = filed(self, &chain, ad)?;
+            if is_news(self, &chain, step, ad)? {
+                self.update_provider(&chain, ad, step, frozen)?;
             }
+            if filed.author != ad.author {
+                self.update_provider(&chain, &filed, step, frozen)?;
+            }
+            if touches_context {
+                self.update_context(&chain, &filed, step, frozen)?;
+            }
+            self.note_signature(&chain, step, ad)?;
         }
         if outcome.is_some() {
             advance(&mut chain, step, frozen, self.now);

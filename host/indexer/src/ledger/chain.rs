@@ -178,6 +178,11 @@ impl Chain {
         self.former.iter().filter(move |former| now < former.left_at + FORMER_KEPT_FOR)
     }
 
+    /// Whether any of the chain has been applied, here or by an earlier holder.
+    pub(super) fn has_place(&self) -> bool {
+        self.head.is_some() || !self.resume.is_empty()
+    }
+
     /// Whether nothing is known of the chain, not even where to ask.
     pub(super) fn is_blank(&self) -> bool {
         !self.is_proven() && self.tip.is_none() && self.resume.is_empty()

@@ -2,7 +2,7 @@
 
 use usher_ipni::Addr;
 
-use super::records::{Contextual, Provider, Sighting, Value};
+use super::records::{Contextual, Provider, Value};
 use super::{Ad, Author, Chain, Ledger, Step, Txn, keys};
 use crate::store::{Fingerprint, Records, Result, ValueId};
 
@@ -25,20 +25,6 @@ impl Txn<'_> {
         self.batch.postings.extend(entries.iter().map(|entry| entry.under(id)));
         self.update(keys::held(value.chain), |held| *held += count)?;
         self.update(keys::node(), |node| node.live += count)
-    }
-
-    pub(super) fn note_signature(
-        &mut self,
-        chain: &Chain,
-        ad: &Ad,
-        step: &Step,
-        frozen: bool,
-    ) -> Result<()> {
-        let digest = keys::ad_digest(self.hasher(), step.cid);
-        if self.read(keys::sighting(ad))?.is_none_or(|first| first.ad == digest && !frozen) {
-            self.put(keys::sighting(ad), &Sighting { ad: digest, chain: chain.number });
-        }
-        Ok(())
     }
 
     /// Sets the provider's addresses and chain-wide extended providers.

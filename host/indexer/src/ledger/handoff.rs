@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use usher_ipni::admin::HandoffRequest;
+use usher_ipni::chain::MAX_CONTEXT_ID_LEN;
 use usher_ipni::find::{ContextualProviders, ExtendedInfo, ProviderInfo};
 use usher_ipni::{Addr, Cid, PeerId, Rate};
 
@@ -153,7 +154,9 @@ impl Txn<'_> {
         for Contextual { context, .. } in outdated {
             self.delete(keys::contextual(author, &context));
         }
-        let extended = info.extended_providers.unwrap_or_default();
+        let mut extended = info.extended_providers.unwrap_or_default();
+        // No advertisement has such a context, and the store panics at a key over 64 KiB.
+        extended.contextual.retain(|set| set.context_id.len() <= MAX_CONTEXT_ID_LEN);
         let members = |infos: Vec<ExtendedInfo>| infos.into_iter().map(Member::from).collect();
         let provider = Provider {
             chain_wide: members(extended.chain_wide),

@@ -7,6 +7,7 @@
 //! Reads take any [`Records`]. Changes are methods on a [`Txn`], which gathers them in a batch.
 
 mod apply;
+mod authority;
 mod chain;
 mod control;
 mod effects;

@@ -1,7 +1,7 @@
 //! What is stored. The order of fields and variants is part of the storage format.
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use usher_ipni::chain::{Advertisement, Signature};
 use usher_ipni::{Addr, Cid, PeerId};
 
@@ -132,6 +132,13 @@ pub(crate) struct Step {
     pub(super) behind: bool,
     /// Its entries are an earlier holder's to keep.
     pub(super) covered: bool,
+    #[serde(deserialize_with = "unless_absent")]
+    pub(super) previous: Option<Cid>,
+}
+
+/// For the last field of a record, which older stores end without.
+fn unless_absent<'de, D: Deserializer<'de>>(rest: D) -> Result<Option<Cid>, D::Error> {
+    Ok(Option::deserialize(rest).unwrap_or_default())
 }
 
 impl Step {
@@ -162,7 +169,7 @@ pub(super) enum Outcome {
     Skipped(String),
 }
 
-/// Where a signature was first put to use.
+/// Where a signature was put to use: on its signer's own chain, or else first.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Sighting {
     pub(super) ad: [u8; 16],

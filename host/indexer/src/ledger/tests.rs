@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use usher_ipni::admin::HandoffRequest;
-use usher_ipni::find::{AddrInfo, ProviderInfo};
+use usher_ipni::find::{AddrInfo, ContextualProviders, ExtendedProviders, ProviderInfo};
 use usher_ipni::{Cid, PeerId};
 
 use super::model::{History, Memory, publisher};
@@ -46,6 +46,22 @@ fn each_provider_of_a_go_source_resumes_from_its_own_point() {
     ];
     let fetched = take_over(Dossier::from_records(publisher(), records), 0).sync(&history);
     assert_eq!(fetched, [0, 3, 4, 6, 7].map(|index| ads[index]));
+}
+
+#[test]
+fn a_source_cannot_hand_over_a_key_too_long_for_the_store() {
+    let set = |len| ContextualProviders {
+        context_id: vec![0; len].into(),
+        overrides: true,
+        providers: Vec::new(),
+    };
+    let extended =
+        ExtendedProviders { chain_wide: Vec::new(), contextual: vec![set(64), set(1 << 16)] };
+    let record =
+        ProviderInfo { extended_providers: Some(extended), ..go_record(publisher(), None) };
+    let indexer = take_over(Dossier::from_records(publisher(), vec![record]), 0);
+    let kept = provider_info(&indexer, publisher()).unwrap().unwrap().extended_providers;
+    assert_eq!(kept.unwrap().contextual, [set(64)]);
 }
 
 #[test]
@@ -121,7 +137,7 @@ fn work_planned_before_a_freeze_stores_nothing_after_it() {
     assert_eq!(provider_info(&indexer, publisher()).unwrap().unwrap().frozen_at, Some(first));
 }
 
-/// If this fails, the stored format has changed, and needs a new version and a way to upgrade.
+/// If this fails, the stored format has changed, and older stores need a way to be read.
 #[test]
 fn records_keep_their_keys_and_encoding() {
     let (mut history, provider) = (History::default(), PeerId::from_seed(1));
@@ -148,6 +164,6 @@ fn records_keep_their_keys_and_encoding() {
     let bytes = indexer.records.iter().flat_map(|(key, value)| [&key[..], value]).flatten();
     assert_eq!(
         xxhash_rust::xxh3::xxh3_64(&bytes.copied().collect_vec()),
-        7_251_034_556_363_325_837
+        2_967_692_708_322_595_681
     );
 }

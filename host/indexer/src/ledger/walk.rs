@@ -1,13 +1,13 @@
 //! Following a chain back from its tip, and deciding where to stop.
 
 use serde::{Deserialize, Serialize};
-use usher_ipni::{Addr, Cid, PeerId};
+use usher_ipni::{Addr, Cid};
 
 use super::apply::{Applied, Stale};
+use super::authority::proves_itself;
 use super::chain::{Point, Replay};
 use super::records::{Outcome, Receipt};
 use super::txn::receipt;
-use super::verdict::is_copy;
 use super::{Ad, Author, Chain, Ledger, Position, Step, Txn, Visit, keys};
 use crate::store::{Records, Result};
 
@@ -94,14 +94,13 @@ impl Walk {
 
     /// Whether the tip shows by itself that it is the publisher's. If not, only the publisher's
     /// signed head can.
-    pub(crate) fn trusts(&self, ledger: &impl Ledger, publisher: PeerId, tip: &Ad) -> Result<bool> {
-        Ok(self.vouched || (tip.author.signer() == publisher && !is_copy(ledger, self.tip, tip)?))
+    pub(crate) fn trusts(&self, ledger: &impl Ledger, chain: &Chain, tip: &Ad) -> Result<bool> {
+        Ok(self.vouched || proves_itself(ledger, chain, self.tip, tip)?)
     }
 
     pub(crate) fn next(&mut self, ledger: &impl Ledger, chain: &Chain) -> Result<Next> {
         let frozen = chain.frozen_since(&ledger.node()?).is_some() && chain.replay == Replay::None;
-        let has_place = chain.head.is_some() || !chain.resume.is_empty();
-        if self.depth >= self.max_depth || (frozen && !has_place && self.depth > 0) {
+        if self.depth >= self.max_depth || (frozen && !chain.has_place() && self.depth > 0) {
             return Ok(Next::End(Ending::Anchored));
         }
         let at = self.at;
@@ -155,7 +154,7 @@ impl Walk {
         let position = Position { walk: self.number, height: u32::MAX - self.depth };
         self.depth += 1;
         self.pass(chain, |point| point.ad == Some(cid));
-        (position, Step { cid, ad, backfill: self.seen, behind: self.behind, covered })
+        (position, Step { cid, ad, backfill: self.seen, behind: self.behind, covered, previous })
     }
 
     fn pass(&mut self, chain: &Chain, is_here: impl Fn(&Point) -> bool) {
@@ -224,7 +223,6 @@ impl Txn<'_> {
         let hasher = self.hasher();
         if let Ok(ad) = &step.ad
             && ad.is_removal
-            && !is_copy(self, step.cid, ad)?
         {
             let key = keys::removal(hasher, chain, ad.author, &ad.context);
             self.update(key, |last| *last = position.max(*last))?;

@@ -3,16 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
-use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::time::{Instant, timeout};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use usher_ipni::Cid;
 use usher_ipni::chain::EntryBlock;
 
 use super::source::{Body, Resource, Route, Routes};
+use super::spool::Room;
 use super::{FetchError, SyncError};
 use crate::ledger::Download;
 use crate::node::Shared;
@@ -22,18 +21,6 @@ use crate::store::{Fingerprint, Records};
 const MAX_BLOCKS: u64 = 1 << 20;
 const MAX_WAITING_LINKS: usize = 1 << 16;
 const MAX_DURATION: Duration = Duration::from_secs(2 * 3600);
-/// Memory for blocks and their fingerprints, across all publishers.
-pub(super) const AHEAD_BYTES: usize = 16 << 20;
-const IN_TURN_BYTES: usize = 256 << 20;
-const MEMORY_WAIT: Duration = Duration::from_secs(10);
-
-/// Downloads whose turn it is have their own share: they are sure to give it back, whereas one
-/// that is ahead waits for them. Should they all stop half-way for lack of it, those that have
-/// waited longest give up.
-pub(super) struct Memory {
-    ahead: Arc<Semaphore>,
-    in_turn: Arc<Semaphore>,
-}
 
 /// A download under way, which ends when this is dropped.
 pub(super) struct Entries {
@@ -47,37 +34,7 @@ pub(super) struct Piece {
     pub(super) fingerprints: Vec<Fingerprint>,
     pub(super) block_bytes: usize,
     pub(super) latency: Duration,
-    _room: Vec<OwnedSemaphorePermit>,
-}
-
-impl Default for Memory {
-    fn default() -> Self {
-        Self {
-            ahead: Semaphore::new(AHEAD_BYTES).into(),
-            in_turn: Semaphore::new(IN_TURN_BYTES).into(),
-        }
-    }
-}
-
-impl Memory {
-    async fn take(
-        &self,
-        bytes: usize,
-        has_turn: &CancellationToken,
-    ) -> Option<OwnedSemaphorePermit> {
-        let in_turn = async {
-            has_turn.cancelled().await;
-            timeout(MEMORY_WAIT, self.in_turn.clone().acquire_many_owned(bytes as u32))
-                .await
-                .ok()?
-                .ok()
-        };
-        tokio::select! {
-            biased;
-            room = in_turn => room,
-            room = self.ahead.clone().acquire_many_owned(bytes as u32) => room.ok(),
-        }
-    }
+    _room: Room,
 }
 
 impl Entries {
@@ -121,7 +78,8 @@ impl Fetcher {
                     "its entries are over the limits of size or time".into(),
                 ));
             }
-            let started = Instant::now();
+            // Ahead of its turn, it may be waiting for earlier advertisements.
+            let started = self.has_turn.is_cancelled().then(Instant::now);
             let (piece, more) = match self.routes.fetch(|route| self.fetch_from(route, link)).await
             {
                 Ok(fetched) => fetched,
@@ -131,7 +89,7 @@ impl Fetcher {
                 Err(error) => return Err(error.fetching(format_args!("entries {link}"))),
             };
             links.extend(more);
-            spent += started.elapsed();
+            spent += started.map_or(Duration::ZERO, |started| started.elapsed());
             multihashes += piece.fingerprints.len() as u64;
             pieces.send(piece).await.map_err(|_| SyncError::Stale)?;
         }
@@ -140,25 +98,13 @@ impl Fetcher {
 
     /// The multihashes of one block, and its links to more.
     async fn fetch_from(&self, route: &Route, link: Cid) -> Result<(Piece, Vec<Cid>), FetchError> {
-        let Shared { schedule, transport, store, .. } = &*self.shared;
-        let room = Mutex::new(Vec::new());
-        let make_room = |bytes| {
-            let taken = schedule.memory.take(bytes, &self.has_turn);
-            taken
-                .map(|permit| permit.map(|permit| room.lock().push(permit)).ok_or(FetchError::Busy))
-        };
-        let Body { bytes, latency } =
-            transport.get(route, Resource::Entries(link), make_room).await?;
+        let Shared { transport, store, .. } = &*self.shared;
+        let Body { bytes, mut room, latency } =
+            transport.get(route, Resource::Entries(link), Some(&self.has_turn)).await?;
         let (block, block_bytes, hasher) =
             (EntryBlock::decode(&link, &bytes)?, bytes.len(), store.hasher());
         let fingerprints: Vec<_> = block.multihashes().map(|mh| hasher.fingerprint(mh)).collect();
-
-        let mut needed = size_of_val(&fingerprints[..]);
-        let kept = room.into_inner().into_iter().filter_map(|mut permit| {
-            let share = needed.min(permit.num_permits());
-            needed -= share;
-            permit.split(share)
-        });
-        Ok((Piece { _room: kept.collect(), fingerprints, block_bytes, latency }, block.links))
+        room.shrink_to(size_of_val(&fingerprints[..]));
+        Ok((Piece { _room: room, fingerprints, block_bytes, latency }, block.links))
     }
 }

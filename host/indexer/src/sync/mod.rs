@@ -8,6 +8,7 @@ mod handoff;
 mod run;
 mod schedule;
 mod source;
+mod spool;
 
 use usher_ipni::chain::ChainError;
 use usher_net::CallError;
@@ -50,8 +51,10 @@ pub(crate) enum FetchError {
     Impostor(usher_ipni::PeerId),
     #[error("the publisher's address, or a redirect from it, leads to no usable URL")]
     BadUrl,
-    #[error("too many large blocks are being downloaded at once")]
-    Busy,
+    #[error("the publisher sends less than {} KiB a second", source::MIN_BYTES_PER_SECOND >> 10)]
+    TooSlow,
+    #[error("cannot keep it in a temporary file: {0}")]
+    Spool(String),
 }
 
 impl FetchError {
@@ -79,6 +82,12 @@ impl From<CallError> for FetchError {
             CallError::Forbidden(ip) => Self::Private(ip),
             other => Self::Call(other),
         }
+    }
+}
+
+impl From<std::io::Error> for FetchError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Spool(error.to_string())
     }
 }
 

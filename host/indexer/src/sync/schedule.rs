@@ -8,13 +8,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit, watch};
 use tokio::time::{MissedTickBehavior, sleep};
 use tracing::{debug, warn};
 use usher_ipni::{Announce, PeerId};
 
 use super::SyncError;
-use super::entries::Memory;
 use super::run::Run;
 use crate::ledger::{Announced, Chain, Ledger, Refusal, Txn};
 use crate::node::Shared;
@@ -25,6 +24,10 @@ use crate::{now, store};
 const HEALTHY_SYNCS: usize = 512;
 const FIRST_SYNCS: usize = 256;
 const RETRIES_AND_POLLS: usize = 128;
+/// Syncs take turns between batches, which a slow publisher can draw out for hours. One that
+/// overstays moves to a fourth lane, where it holds up only others like it.
+const SLOW_SYNCS: usize = 512;
+const MAX_STAY: Duration = Duration::from_secs(30);
 
 /// Announced names that have yet to serve anything. Each takes about two kilobytes.
 const MAX_STRANGERS: usize = 1 << 17;
@@ -47,7 +50,7 @@ pub(crate) struct Schedule {
     healthy: Semaphore,
     first: Semaphore,
     retrying: Semaphore,
-    pub(super) memory: Memory,
+    slow: Semaphore,
 }
 
 /// How a publisher's task is told that the ledger has changed.
@@ -82,7 +85,7 @@ impl Schedule {
             healthy: Semaphore::new(HEALTHY_SYNCS),
             first: Semaphore::new(FIRST_SYNCS),
             retrying: Semaphore::new(RETRIES_AND_POLLS),
-            memory: Memory::default(),
+            slow: Semaphore::new(SLOW_SYNCS),
         }
     }
 
@@ -116,7 +119,13 @@ impl Shared {
             Entry::Vacant(vacancy) => {
                 let signals = vacancy.insert(Arc::default()).clone();
                 send(&signals);
-                let task = Task { shared: self.clone(), publisher, signals, is_stranger: false };
+                let task = Task {
+                    shared: self.clone(),
+                    publisher,
+                    signals,
+                    is_stranger: false,
+                    is_slow: false,
+                };
                 self.schedule.runtime.spawn(task.follow());
             }
         }
@@ -174,6 +183,8 @@ struct Task {
     publisher: PeerId,
     signals: Arc<Signals>,
     is_stranger: bool,
+    /// Its last attempt was stopped, for want of a place in the slow lane.
+    is_slow: bool,
 }
 
 impl Task {
@@ -227,14 +238,16 @@ impl Task {
         }
 
         let is_healthy = has_work && failures == 0;
+        let was_slow = std::mem::take(&mut self.is_slow);
         let lane = match (is_new, is_healthy) {
+            _ if was_slow => &schedule.slow,
             (true, _) => &schedule.first,
             (false, true) => &schedule.healthy,
             (false, false) => &schedule.retrying,
         };
-        let _place = tokio::select! {
+        let mut place = tokio::select! {
             biased;
-            place = lane.acquire() => place,
+            place = lane.acquire() => place.ok(),
             // An announce moves a poll to a better lane.
             _ = news.changed(), if !has_work => return Err(SyncError::Stale),
         };
@@ -247,11 +260,30 @@ impl Task {
             biased;
             () = self.signals.interrupt.notified() => {}
             _ = frozen.changed() => {}
+            () = Box::pin(Self::overstay(&shared, publisher, &mut place)), if !was_slow => self.is_slow = true,
             result = run => return result.map(|()| true),
         }
         // The next run must not read the ledger before this one's last changes have landed.
         shared.writer.submit(|_| Ok(())).await?;
         Err(SyncError::Stale)
+    }
+
+    /// In time, swaps `place` for one in the slow lane. Ends only if there is none.
+    async fn overstay<'a>(
+        shared: &'a Shared,
+        publisher: PeerId,
+        place: &mut Option<SemaphorePermit<'a>>,
+    ) {
+        sleep(MAX_STAY).await;
+        // Looking for an invented publisher ends by itself, and must not fill that lane.
+        while !shared.store.chain(publisher).is_ok_and(|chain| chain.is_some_and(|c| c.is_proven()))
+        {
+            sleep(MAX_STAY).await;
+        }
+        *place = shared.schedule.slow.try_acquire().ok();
+        if place.is_some() {
+            std::future::pending().await
+        }
     }
 
     /// Whether the chain has work, and whether it is new. A task that waits keeps no more of it.

@@ -1,34 +1,31 @@
 //! Getting bytes from a publisher, over HTTP or libp2p streams.
 
-use std::future::ready;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, LOCATION, USER_AGENT};
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, LOCATION, USER_AGENT};
 use http::{Request, StatusCode};
 use itertools::Itertools;
-use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 use tokio::time::{timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
 use url::Url;
 use usher_ipni::{Addr, Cid, PeerId, chain, is_public_ip};
 use usher_net::{CallError, CallLimits, Client};
 
 use super::FetchError;
+use super::spool::{Memory, Room, SMALL_BODY_BYTES};
 
-/// The longest that a publisher may be silent in the middle of a request.
+/// The longest that a publisher may be silent in the middle of a request, or fall behind
+/// the least rate.
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
-const BLOCK_TIMEOUT: Duration = Duration::from_secs(120);
+pub(super) const MIN_BYTES_PER_SECOND: u32 = 8 << 10;
+const BLOCK_TIMEOUT: Duration = Duration::from_secs(300);
 /// For all routes but the last together, and again for that. Anyone can announce slow addresses.
 const LOCATE_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REDIRECTS: usize = 5;
 const DISCOVERY_PATHS: [&str; 2] = [".well-known/libp2p/protocols", ".well-known/libp2p"];
-/// A body up to this size is read without asking for memory.
-const SMALL_BODY_BYTES: usize = 32 << 10;
-
-/// For larger advertisements, which are rare, across all publishers.
-const LARGE_AD_BYTES: usize = 32 << 20;
 
 /// What is asked of a publisher.
 #[derive(Clone, Copy)]
@@ -68,7 +65,7 @@ impl Resource {
 }
 
 pub(crate) struct Transport {
-    large_ads: Semaphore,
+    memory: Memory,
     http: Client,
     p2p: usher_p2p::Node,
 }
@@ -94,6 +91,7 @@ pub(super) struct Routes {
 
 pub(super) struct Body {
     pub(super) bytes: Vec<u8>,
+    pub(super) room: Room,
     /// How long the reply took to start.
     pub(super) latency: Duration,
 }
@@ -143,9 +141,10 @@ impl Routes {
 }
 
 impl Transport {
-    pub(crate) fn new(p2p: usher_p2p::Node, allow_private: bool) -> Self {
+    /// Temporary files go in `folder`.
+    pub(crate) fn new(p2p: usher_p2p::Node, allow_private: bool, folder: PathBuf) -> Self {
         let http = Client::with_address_filter(move |ip| allow_private || is_public_ip(ip));
-        Self { large_ads: Semaphore::new(LARGE_AD_BYTES), http, p2p }
+        Self { memory: Memory::new(folder), http, p2p }
     }
 
     /// Finds where `resource` is served in a form that `read` accepts, among `routes` and the other
@@ -157,7 +156,7 @@ impl Transport {
         read: impl Fn(&[u8]) -> Result<T, FetchError>,
     ) -> Result<(Route, T), FetchError> {
         let attempt = async |route: Route| {
-            let found = read(&self.get_small(&route, resource).await?.bytes)?;
+            let found = read(&self.get(&route, resource, None).await?.bytes)?;
             Ok::<_, FetchError>((route, found))
         };
         let search = async |route: Route| {
@@ -194,7 +193,7 @@ impl Transport {
         let bare = route.under(others[0].path.trim_end_matches(chain::PATH));
         for discovery in DISCOVERY_PATHS {
             let (root, discovery) = (route.under(""), Resource::Discovery(discovery));
-            let Ok(body) = self.get_small(&root, discovery).await else { continue };
+            let Ok(body) = self.get(&root, discovery, None).await else { continue };
             let protocols =
                 serde_json::from_slice::<serde_json::Value>(&body.bytes).unwrap_or_default();
             if let Some(path) = protocols[chain::PATH]["path"].as_str() {
@@ -206,26 +205,12 @@ impl Transport {
         others.into_iter().unique_by(|r| r.path.clone()).filter(|other| other != route).collect()
     }
 
-    pub(super) async fn get_small(
+    /// A block that is fetched ahead of its `turn` may pause until that is cancelled.
+    pub(super) async fn get(
         &self,
         route: &Route,
         resource: Resource,
-    ) -> Result<Body, FetchError> {
-        let room = Mutex::new(Vec::new());
-        let make_room = |bytes| {
-            let permit = self.large_ads.try_acquire_many(bytes as u32);
-            ready(permit.map(|permit| room.lock().push(permit)).map_err(|_| FetchError::Busy))
-        };
-        self.get(route, resource, make_room).await
-    }
-
-    /// As a large body arrives, this awaits `make_room` for each further number of bytes, so a
-    /// publisher holds only as much of a budget as it has really sent.
-    pub(super) async fn get<F: Future<Output = Result<(), FetchError>>>(
-        &self,
-        route: &Route,
-        resource: Resource,
-        make_room: impl Fn(usize) -> F,
+        turn: Option<&CancellationToken>,
     ) -> Result<Body, FetchError> {
         let (path, max_bytes) =
             (format!("{}/{}", route.path, resource.name()), resource.max_bytes());
@@ -241,14 +226,21 @@ impl Transport {
             return Err(FetchError::Status(head.status));
         }
         let declared = head.headers.get(CONTENT_LENGTH).and_then(|n| n.to_str().ok()?.parse().ok());
-        let mut bytes = Vec::with_capacity(declared.unwrap_or(0).min(max_bytes));
-        while let Some(chunk) = unless_stalled(reply.chunk()).await? {
-            if bytes.len() + chunk.len() > SMALL_BODY_BYTES {
-                make_room(chunk.len()).await?;
-            }
-            bytes.extend_from_slice(&chunk);
+        let mut spool = self.memory.spool(declared.unwrap_or(0).min(max_bytes), turn);
+        // Waiting uses it up and bytes earn it back, so a fast start buys no time to trickle.
+        let mut patience = STALL_TIMEOUT;
+        loop {
+            let asked = Instant::now();
+            let chunk = timeout(patience, reply.chunk()).await.map_err(|_| FetchError::TooSlow)?;
+            let Some(chunk) = chunk? else { break };
+            let earned = Duration::from_secs(chunk.len() as u64) / MIN_BYTES_PER_SECOND;
+            patience = STALL_TIMEOUT.min(patience.saturating_sub(asked.elapsed()) + earned);
+            spool.push(&chunk).await?;
         }
-        Ok(Body { bytes, latency })
+        let encoding = head.headers.get(CONTENT_ENCODING);
+        let is_gzipped = encoding.is_some_and(|name| name.as_bytes().eq_ignore_ascii_case(b"gzip"));
+        let (bytes, room) = spool.finish(is_gzipped, max_bytes).await?;
+        Ok(Body { bytes, room, latency })
     }
 
     /// Follows redirects. The client checks each address that it dials, so those too.
@@ -259,8 +251,9 @@ impl Transport {
         limits: CallLimits,
     ) -> Result<http::Response<usher_net::Reply>, FetchError> {
         for _ in 0..=MAX_REDIRECTS {
-            let mut request =
-                Request::get(&url).header(USER_AGENT, concat!("usher/", env!("CARGO_PKG_VERSION")));
+            let mut request = Request::get(&url)
+                .header(USER_AGENT, concat!("usher/", env!("CARGO_PKG_VERSION")))
+                .header(ACCEPT_ENCODING, "gzip");
             if let Some(hint) = resource.schema_hint() {
                 request = request.header("ipni-cid-schema-type", hint);
             }

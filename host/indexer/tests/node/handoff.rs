@@ -19,7 +19,7 @@ impl Node {
             .await
     }
 
-    async fn hand_off(&self, publisher: &Publisher, to: &Self, turn: u32) -> Result<()> {
+    pub(crate) async fn hand_off(&self, publisher: &Publisher, to: &Self, turn: u32) -> Result<()> {
         self.command("PUT", &format!("/ingest/freeze/{}", publisher.id()), "").await?;
         to.take_over(publisher.id(), self.indexer.id(), self.find(""), turn).await
     }

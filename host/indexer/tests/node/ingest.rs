@@ -86,7 +86,7 @@ async fn lost_entries_are_skipped_visibly_and_a_resync_tries_them_again() -> Res
     assert!(status.reason.unwrap().contains("404"));
 
     p.heal();
-    node.command("POST", &format!("/ingest/sync/{}?resync=true", p.id()), "").await?;
+    node.command("POST", &format!("/ingest/sync/{}?depth=&resync=1", p.id()), "").await?;
     node.await_indexed(&lost).await?;
     assert_eq!(p.fetches(next.entries.unwrap()), 1);
     Ok(())
@@ -202,7 +202,7 @@ async fn a_quiet_publisher_is_polled() -> Result<()> {
 async fn an_operator_can_sync_an_unknown_publisher_to_a_depth() -> Result<()> {
     let (node, p) = (Node::start().await?, Publisher::start("p").await?);
     let (old, new) = (p.add("old", 1), p.add("new", 1));
-    let path = format!("/ingest/sync/{}?depth=1", p.id());
+    let path = format!("/ingest/sync/{}?depth=1&resync=", p.id());
     assert_eq!(node.ask("POST", &path, "").await?.0, 400);
     node.command("POST", &path, serde_json::to_vec(p.addr())?).await?;
     node.await_indexed(&new).await?;

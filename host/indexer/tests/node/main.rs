@@ -1,11 +1,13 @@
 //! Indexers run in this process, and are driven over HTTP as publishers and hosts drive them.
 
+mod carried;
 mod find;
 mod freeze;
 mod handoff;
 mod ingest;
 mod recorded;
 mod safety;
+mod slow;
 mod stored;
 mod transport;
 

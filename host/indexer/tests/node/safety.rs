@@ -6,7 +6,7 @@ use axum::routing::get;
 use http::StatusCode;
 use usher_demo::Fault;
 use usher_ipni::chain::{Advertisement, Block, EntryBlock};
-use usher_ipni::lookup::{BITSWAP, HTTP_GATEWAY};
+use usher_ipni::lookup::HTTP_GATEWAY;
 
 use crate::*;
 
@@ -190,56 +190,6 @@ async fn another_signer_cannot_alter_what_a_provider_signed() -> Result<()> {
     other.publish(&Advertisement { metadata: HTTP_GATEWAY.into(), ..in_its_name() }, &[]);
     node.sync(&other).await?;
     assert_eq!((node.results(&content).await?, node.provider(p.id()).await?), before);
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_signature_cannot_be_replayed_on_another_context() -> Result<()> {
-    let (node, p) = (Node::start().await?, Publisher::start("p").await?);
-    let kept = p.add("kept", 1);
-    let removal = Advertisement { is_removal: true, ..p.draft("other") };
-    p.publish(&removal, &[]);
-    let update = Advertisement { metadata: HTTP_GATEWAY.into(), ..p.draft("other") };
-    p.publish(&update, &[]);
-    node.sync(&p).await?;
-
-    let other = Publisher::start("other").await?;
-    for original in [removal, update] {
-        // Ed25519 is deterministic, so this is the original's signature, as anyone could copy it.
-        let copy = Advertisement { context_id: "kept".into(), ..original };
-        let copy = other.publish_block(copy.sign(&Publisher::key_of("p"), &[]));
-        node.announce(&Announce { publisher: p.id(), ..other.announcement() }).await?;
-        await_fetch(&other, copy).await?;
-
-        // On its own chain, the copier can vouch for it.
-        let ads = [kept.ad, original.previous.unwrap()].map(|ad| format!("/ipni/v1/ad/{ad}"));
-        for path in ads {
-            let bytes = call("GET", &(p.addr().to_url().unwrap() + &path), "").await?.into_body();
-            other.store(Block { cid: Cid::of(Cid::DAG_JSON, &bytes), bytes });
-        }
-        node.sync(&other).await?;
-        assert!(node.ad_status(copy).await?.reason.unwrap().contains("already seen"));
-        assert_eq!(node.results(&kept).await?[0].metadata, BITSWAP);
-    }
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_signature_that_the_indexer_never_saw_cannot_be_turned_on_a_context() -> Result<()> {
-    let (node, p) = (Node::start().await?, Publisher::start("p").await?);
-    // As if from before a handoff.
-    let removal = Advertisement { is_removal: true, ..p.draft("kept") };
-    let update = Advertisement { metadata: HTTP_GATEWAY.into(), ..p.draft("kept") };
-    let kept = p.add("kept", 1);
-    node.sync(&p).await?;
-
-    for (name, unseen) in [("remover", removal), ("updater", update)] {
-        let other = Publisher::start(name).await?;
-        let copy = other.publish_block(unseen.sign(&Publisher::key_of("p"), &[]));
-        node.sync(&other).await?;
-        assert!(node.ad_status(copy).await?.reason.unwrap().contains("another chain's context"));
-        assert_eq!(node.results(&kept).await?[0].metadata, BITSWAP);
-    }
     Ok(())
 }
 

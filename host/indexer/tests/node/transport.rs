@@ -1,8 +1,11 @@
 //! The ways that announces arrive and chains are served.
 
+use std::io::Read;
+
 use axum::extract::Path;
 use axum::response::Redirect;
 use axum::routing::get;
+use flate2::{Compression, read::GzEncoder};
 use usher_demo::Port;
 
 use crate::*;
@@ -40,6 +43,42 @@ async fn redirects_are_followed_after_an_address_that_fails() -> Result<()> {
     node.announce(&Announce { addrs: addrs.clone(), ..p.announcement() }).await?;
     node.await_indexed(&content).await?;
     assert_eq!(node.provider(p.id()).await?.publisher.unwrap().addrs, addrs[1..]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_repeated_announce_moves_a_failing_sync_to_another_of_its_addresses() -> Result<()> {
+    let (node, p) = (Node::start().await?, Publisher::start("p").await?);
+    let content = p.add("deal", 1);
+    let failing = || get(async || http::StatusCode::BAD_GATEWAY);
+    let dying = mirror(&p, "/ipni/v1/ad")
+        .route(&format!("/ipni/v1/ad/{}", content.entries.unwrap()), failing())
+        .route("/ipni/v1/ad/head", failing());
+    let addrs = vec![serve(dying).await?, p.addr().clone()];
+    let announce = Announce { addrs, ..p.announcement() };
+    node.announce(&announce).await?;
+    node.await_error(p.id()).await?;
+    node.announce(&announce).await?;
+    node.await_indexed(&content).await
+}
+
+#[tokio::test]
+async fn gzip_is_asked_for_and_inflated_up_to_the_limit() -> Result<()> {
+    let (node, p) = (Node::start().await?, Publisher::start("p").await?);
+    let (bomb, content) = (p.add("bomb", 1), p.add("deal", 2000));
+    p.break_block(bomb.entries.unwrap(), usher_demo::Fault::Body(vec![b' '; 9 << 20].into()));
+    let origin = p.addr().to_url().unwrap();
+    let compress = async move |uri: http::Uri, headers: http::HeaderMap| {
+        assert_eq!(headers["accept-encoding"], "gzip");
+        let plain = call("GET", &format!("{origin}{uri}"), "").await.unwrap().into_body();
+        let mut packed = Vec::new();
+        GzEncoder::new(&plain[..], Compression::fast()).read_to_end(&mut packed).unwrap();
+        ([("content-encoding", "gzip")], packed)
+    };
+    let addr = serve(Router::new().fallback(compress)).await?;
+    node.announce(&Announce { addrs: vec![addr], ..p.announcement() }).await?;
+    node.await_indexed(&content).await?;
+    assert!(node.ad_status(bomb.ad).await?.reason.unwrap().contains("over the limit"));
     Ok(())
 }
 

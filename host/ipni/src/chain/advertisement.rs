@@ -21,7 +21,8 @@ use crate::{
 const AD_PAYLOAD_TYPE: &str = "/indexer/ingest/adSignature";
 const EXTENDED_PAYLOAD_TYPE: &str = "/indexer/ingest/extendedProviderSignature";
 
-const MAX_CONTEXT_ID_LEN: usize = 64;
+/// An advertisement with a longer context is invalid.
+pub const MAX_CONTEXT_ID_LEN: usize = 64;
 const MAX_METADATA_LEN: usize = 1024;
 /// Room for several hundred extended providers with RSA keys.
 const MAX_AD_LEN: usize = 1 << 20;

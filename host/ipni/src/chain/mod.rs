@@ -9,7 +9,7 @@ mod envelope;
 mod head;
 
 pub use self::{
-    advertisement::{Advertisement, Extension, Signature, SignedAd},
+    advertisement::{Advertisement, Extension, MAX_CONTEXT_ID_LEN, Signature, SignedAd},
     block::Block,
     entries::EntryBlock,
     head::SignedHead,

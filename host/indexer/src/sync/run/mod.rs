@@ -120,6 +120,7 @@ fn routes(chain: &Chain, claimed: &[Addr]) -> Vec<Route> {
 /// Fails only if the server sent the wrong bytes. An invalid advertisement is a fact of the chain.
 fn read_ad(
     store: &impl Records,
+    publisher: PeerId,
     cid: Cid,
     block: &[u8],
 ) -> std::result::Result<Fetched, FetchError> {
@@ -139,5 +140,7 @@ fn read_ad(
         debug!(ad = %cid, "ignoring its extended providers: {error}");
         ad.extension = None;
     }
+    // An empty list bears no signature, so whoever carries the advertisement could have added it.
+    ad.extension.take_if(|list| list.providers.is_empty() && signature.signer != publisher);
     Ok((Ok(Ad::new(ad, signature, store.hasher())), previous))
 }

@@ -77,10 +77,11 @@ impl Run {
             None => None,
         };
         let has_moved = !routes[0].addrs.iter().all(|addr| chain.addrs.contains(addr));
+        let may_have_another = self.earlier_failures > 0 && routes.len() > 1;
         match walk {
             Some(walk) => self.begin_walk(chain, walk, &routes, Some(announced.clone())).await,
             // With nothing new to serve, only the signed head can prove an address.
-            None if has_moved || announced.ad.is_none() => {
+            None if has_moved || may_have_another || announced.ad.is_none() => {
                 let (route, head) = self.fetch_head(&routes).await?;
                 self.take_head(chain, route, head, Some(announced.clone())).await
             }
@@ -170,11 +171,11 @@ impl Run {
                 self.note(chain, settle(announced)).await?;
                 return Err(SyncError::InvalidTip(tip, reason));
             }
-            let read = |block: &[u8]| read_ad(store, tip, block);
+            let read = |block: &[u8]| read_ad(store, chain.publisher, tip, block);
             let located = self.shared.transport.locate(routes, Resource::Ad(tip), read).await;
             let (route, (ad, previous)) = located.map_err(|error| error.fetching(tip))?;
             let ad = match ad {
-                Ok(ad) if walk.trusts(store, self.publisher, &ad)? => ad,
+                Ok(ad) if walk.trusts(store, chain, &ad)? => ad,
                 Ok(_) => return Err(SyncError::UntrustedTip(tip)),
                 Err(reason) => {
                     let (refused, settle) = (Some((tip, reason.clone())), settle(announced));

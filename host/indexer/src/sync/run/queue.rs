@@ -12,8 +12,9 @@ use super::{Result, Run, known_routes, read_ad};
 use crate::ledger::{Ad, Chain, Download, Ledger, Next, Position, Step, Walk, wants_entries};
 use crate::store;
 use crate::sync::activity::Phase;
-use crate::sync::entries::{AHEAD_BYTES, Entries};
+use crate::sync::entries::Entries;
 use crate::sync::source::Resource;
+use crate::sync::spool::AHEAD_BYTES;
 
 /// A batch of steps, read or written, ends at whichever of these it reaches first.
 const BATCH_STEPS: usize = 512;
@@ -48,10 +49,10 @@ impl Run {
                 || started.elapsed() > BATCH_TIME;
             let (Next::Fetch(cid), false) = (next, is_full) else { break (next, Ok(())) };
             let fetched = routes.fetch(|route| {
-                let block = shared.transport.get_small(route, Resource::Ad(cid));
+                let block = shared.transport.get(route, Resource::Ad(cid), None);
                 async move {
                     let block = block.await?;
-                    Ok((read_ad(store, cid, &block.bytes)?, block.latency))
+                    Ok((read_ad(store, chain.publisher, cid, &block.bytes)?, block.latency))
                 }
             });
             let (ad, previous) = match fetched.await {
