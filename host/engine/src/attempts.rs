@@ -14,7 +14,7 @@ use crate::{
     candidates::Subject,
     lineage::Source,
     planning::Need,
-    pool::Slot,
+    pool::{Pool, Slot},
     publishers::{FreezePoint, Key},
     time::{Tick, Timer},
 };
@@ -100,8 +100,9 @@ pub(crate) struct Setback {
 }
 
 impl Setback {
-    pub(crate) fn awaits_straggler(&self, now: Time) -> bool {
-        self.count == 0 && self.until > now
+    /// Whether an earlier try may have taken effect since the indexer's list was last read.
+    fn awaits_straggler(&self, pool: &Pool) -> bool {
+        self.count == 0 && self.until > pool[self.slot].survey.last_list.time
     }
 }
 
@@ -319,7 +320,10 @@ impl Engine {
                 self.pool[slot].dispatch.unresponsive_until = self.now + UNRESPONSIVE_PAUSE;
                 self.schedule_sweep(UNRESPONSIVE_PAUSE);
             }
-            (Ending::Accepted, Action::Handoff(source)) if frozen_singly.is_none() => {
+            // Only a Go indexer does nothing when the source has no record.
+            (Ending::Accepted, Action::Handoff(source))
+                if frozen_singly.is_none() && !self.pool[slot].is_usher() =>
+            {
                 if let Some(holding) = publisher.holding_mut(source.point) {
                     holding.point = FreezePoint::NoRecord;
                 }
@@ -334,11 +338,10 @@ impl Engine {
 
     fn succeed(&mut self, key: Key, slot: Slot) {
         let now = self.now;
-        let attempt = self.edit(key, |publisher| {
-            publisher.setbacks.retain(|setback| setback.until > now);
-            publisher.setbacks.shrink_to_fit();
-            publisher.take_attempt(slot)
-        });
+        let setbacks = &mut self.publishers[key].setbacks;
+        setbacks.retain(|setback| setback.until > now || setback.awaits_straggler(&self.pool));
+        setbacks.shrink_to_fit();
+        let attempt = self.edit(key, |publisher| publisher.take_attempt(slot));
         let Some(Attempt { action, cause, lost_at, .. }) = attempt else { return };
         // An earlier try could still undo whatever is asked of this indexer next.
         if let Some(until) = lost_at.map(|at| at + STRAGGLER_GRACE).filter(|&until| until > now) {
@@ -357,6 +360,22 @@ impl Engine {
             self.pool[slot].preferred.swap_remove(&self.publishers.id(key));
             self.move_arrived(key, slot);
             self.owe_latest(key, slot);
+        }
+    }
+
+    /// A holder that has lost a publisher stays in doubt while an earlier try could give it back.
+    pub(crate) fn await_straggler(&mut self, key: Key, slot: Slot) {
+        let publisher = &self.publishers[key];
+        let mut setbacks = publisher.setbacks.iter();
+        if publisher.attempt(slot).is_none()
+            && setbacks.any(|it| it.slot == slot && it.awaits_straggler(&self.pool))
+        {
+            let lost_at = Some(self.now);
+            self.edit(key, |publisher| {
+                let (action, cause, stage) = (Action::Assign, Cause::New, Stage::Calling);
+                publisher.put_attempt(Attempt { slot, action, cause, stage, tries: 0, lost_at });
+            });
+            self.await_list(key, slot, Ending::CalledOff);
         }
     }
 

@@ -6,7 +6,9 @@ use usher_ipni::PeerId;
 
 use crate::{
     Engine, FreezeHold, IndexMap, IndexerView, Phase, Time, Wait,
+    details::FindUrl,
     outbox::Target,
+    pool::Member,
     publishers::{Key, Publisher},
 };
 
@@ -187,6 +189,7 @@ impl Engine {
             ));
         }
         for (_, member) in self.pool.iter() {
+            concerns.extend(find_url_concern(member));
             concerns.extend(member.usher().and_then(|usher| usher.error.as_ref()).map(|error| {
                 let problem = format!("{} cannot write: {error}", member.name());
                 concern(Severity::Critical, problem, "Free space on its disk, or freeze it.")
@@ -219,6 +222,23 @@ impl Engine {
             ));
         }
     }
+}
+
+fn find_url_concern(member: &Member) -> Option<Concern> {
+    let url = member.settings.find_url.as_ref().filter(|_| member.online)?;
+    let (fault, remedy) = match &member.details.find_url {
+        FindUrl::Unreadable(error) => (
+            format!("gives the host no provider records: {error}"),
+            "Correct it in the config, unless the other indexers do get them: a handoff needs them.",
+        ),
+        FindUrl::Foreign => (
+            "lists another indexer's publishers".into(),
+            "Correct it in the config, or a handoff will index whole chains again.",
+        ),
+        _ => return None,
+    };
+    let problem = format!("the FindURL of {}, {url}, {fault}", member.name());
+    Some(concern(Severity::Warning, problem, remedy))
 }
 
 fn indexer_concerns(indexer: IndexerView) -> Vec<Concern> {

@@ -152,7 +152,7 @@ impl Engine {
         if busy || holding.is_some_and(cannot_take_back) {
             return Some(Exclusion::Holder);
         }
-        if self.pool.preset_homes(id).is_some() && !member.settings.presets.contains(id) {
+        if !self.pool.is_within_presets(id, slot) {
             return Some(Exclusion::NotPreset);
         }
         if let Some(exclusion) = self.exclusion_for_all(slot) {

@@ -5,16 +5,28 @@ use std::{sync::Arc, time::Duration};
 use usher_ipni::{Announce, PeerId};
 
 use crate::{
-    CallError, Engine, Event, Request,
+    CallError, Engine, Event, IndexMap, Request,
     calls::{Outcome, Purpose},
     outbox::{DEAD_AFTER, Lane, Outbox, Receipt, Target},
     pool::Slot,
     publishers::Key,
-    time::Timer,
+    time::{Tick, Timer},
 };
 
 /// A Go indexer holds an announce until it has room for it.
 const DEADLINE: Duration = Duration::from_secs(8);
+/// A holder that keeps refusing a publisher that it lists has blocked it.
+const REBUFFS_BEFORE_GIVING_UP: u8 = 3;
+
+/// The publishers whose announce a holder has refused. It may have lost them for just a moment.
+pub(crate) type Rebuffs = IndexMap<Key, Rebuff>;
+
+#[derive(Default)]
+pub(crate) struct Rebuff {
+    times: u8,
+    /// Set until the holder's list has been read since.
+    ended: Option<Tick>,
+}
 
 impl Engine {
     pub(crate) fn owe(&mut self, target: Target, announce: Arc<Announce>, lane: Lane) {
@@ -62,9 +74,6 @@ impl Engine {
         };
         let receipt = match &outcome {
             Ok(_) => Receipt::Delivered,
-            Err(CallError::Rejected { status: 403, .. }) if holder.is_some() => {
-                Receipt::RefusedForNow
-            }
             Err(CallError::Rejected { status: 400 | 403 | 413, .. }) => Receipt::Refused,
             Err(_) => Receipt::Failed,
         };
@@ -85,8 +94,14 @@ impl Engine {
         }
         if let Some((key, slot)) = holder {
             match receipt {
-                Receipt::Delivered => self.finish_rescue(key),
-                Receipt::RefusedForNow | Receipt::Refused => self.reread(slot),
+                Receipt::Delivered => {
+                    self.pool[slot].rebuffs.swap_remove(&key);
+                    self.finish_rescue(key);
+                }
+                Receipt::Refused => {
+                    self.pool[slot].rebuffs.entry(key).or_default().ended = Some(self.ticks.next());
+                    self.reread(slot);
+                }
                 Receipt::Failed => {}
             }
             if recovered == Some(true) {
@@ -94,6 +109,27 @@ impl Engine {
             }
         }
         self.deliver(target);
+    }
+
+    /// Tries again where the list just read still has the publisher. Returns those given up on.
+    pub(crate) fn settle_rebuffs(&mut self, slot: Slot) -> Vec<Key> {
+        let (begun, mut given_up) = (self.pool[slot].survey.last_list.tick, Vec::new());
+        for (key, mut rebuff) in std::mem::take(&mut self.pool[slot].rebuffs) {
+            if rebuff.ended.take_if(|ended| *ended < begun).is_some() {
+                rebuff.times = rebuff.times.saturating_add(1);
+                if rebuff.times < REBUFFS_BEFORE_GIVING_UP && self.pool[slot].listed.contains(&key)
+                {
+                    self.owe_latest(key, slot);
+                }
+            }
+            let id = self.publishers.id(key);
+            if rebuff.ended.is_some() || self.outboxes.is_pending(slot.into(), &id) {
+                self.pool[slot].rebuffs.insert(key, rebuff);
+            } else {
+                given_up.push(key);
+            }
+        }
+        given_up
     }
 
     fn make_up_for_evictions(&mut self, slot: Slot) {
@@ -136,7 +172,8 @@ impl Engine {
         self.agenda.is_idle()
             && self.outboxes.iter().all(|(_, outbox)| delivered(outbox))
             && self.pool.iter().all(|(_, member)| {
-                let is_idle = member.dispatch.is_idle();
+                let is_idle = member.dispatch.is_idle()
+                    && member.rebuffs.values().all(|rebuff| rebuff.ended.is_none());
                 match &member.outage {
                     Some(outage) => is_idle || self.now - outage.since >= DEAD_AFTER,
                     None => is_idle && member.online,

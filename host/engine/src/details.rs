@@ -6,10 +6,11 @@ use std::time::Duration;
 use usher_ipni::{Announce, admin::PublisherStats};
 
 use crate::{
-    Engine, IndexMap, ProviderSummary, Reply, Request, Time,
+    CallError, Engine, IndexMap, ProviderSummary, Reply, Request, Time,
     announces::KEPT_WEIGHT,
-    calls::{Outcome, Purpose, SLOW},
+    calls::{Outcome, Purpose, QUICK, SLOW},
     kept::Kept,
+    planning::Wait,
     pool::Slot,
     publishers::{FreezePoint, Key},
     time::Tick,
@@ -28,9 +29,30 @@ pub(crate) struct Details {
     stats_due: Time,
     providers_due: Time,
     providers_wanted: bool,
+    providers_read_at: Option<Time>,
     provider_failures: u32,
+    pub(crate) find_url: FindUrl,
     /// When the whole indexer was last seen to freeze.
     pub(crate) frozen_since: Tick,
+}
+
+/// What the provider records say of the `FindURL` that they are read from.
+#[derive(Default, PartialEq, Eq)]
+pub(crate) enum FindUrl {
+    /// It has listed nothing yet.
+    #[default]
+    Unproven,
+    Proven,
+    /// It lists mostly publishers that the indexer does not. Once, that may be a race with the list.
+    Suspect,
+    Foreign,
+    Unreadable(String),
+}
+
+impl Details {
+    pub(crate) fn find_url_changed(&mut self) {
+        (self.find_url, self.providers_due, self.provider_failures) = Default::default();
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,6 +69,10 @@ impl Engine {
             && member.details.provider_failures < FAILURES_BEFORE_GOING_WITHOUT
     }
 
+    pub(crate) fn has_fresh_providers(&self, slot: Slot) -> bool {
+        self.pool[slot].details.providers_read_at.is_some_and(|at| self.now - at <= QUICK)
+    }
+
     pub(crate) fn want_providers(&mut self, slot: Slot) {
         self.pool[slot].details.providers_wanted = true;
         // After a failure, the next poll tries again.
@@ -57,7 +83,7 @@ impl Engine {
 
     pub(crate) fn read_details(&mut self, slot: Slot) {
         let member = &self.pool[slot];
-        if member.details.reading.is_some() || !member.online || member.listed.is_empty() {
+        if member.details.reading.is_some() || !member.online {
             return;
         }
         let (count, interval) = (self.publishers.len() as u32, self.settings.poll_interval);
@@ -65,7 +91,9 @@ impl Engine {
         if self.now >= member.details.providers_due {
             // An usher indexer's stats have all the rest.
             let lacks_address = |&key: &Key| self.publishers[key].latest.is_none();
-            providers_due |= !member.is_usher() || member.listed.iter().any(lacks_address);
+            providers_due |= !member.is_usher()
+                || member.details.find_url != FindUrl::Proven
+                || member.listed.iter().any(lacks_address);
             let pause = (PROVIDERS_COST_PER_PUBLISHER * count).max(3 * interval);
             // Spread out, so that the host does not hold the whole pool's records at once.
             let stagger = pause / 16 * slot.turn_of(16);
@@ -74,6 +102,7 @@ impl Engine {
         let member = &mut self.pool[slot];
         let (reading, url, request) = match &member.settings.find_url {
             Some(url) if providers_due => (Reading::Providers, url, Request::Providers),
+            _ if member.listed.is_empty() => return,
             _ if member.is_usher() && self.now >= member.details.stats_due => {
                 member.details.stats_due =
                     self.now + (STATS_COST_PER_PUBLISHER * count).max(interval / 2);
@@ -91,14 +120,25 @@ impl Engine {
                 stats.into_iter().for_each(|stats| self.stats_read(slot, stats));
             }
             (_, Ok(Reply::Providers(providers))) => self.providers_read(slot, begun, providers),
-            (Some(Reading::Providers), _) => {
-                self.pool[slot].details.provider_failures += 1;
-                self.pool[slot].details.providers_wanted = false;
-                self.pool_changed();
-            }
+            (Some(Reading::Providers), Err(error)) => self.providers_unread(slot, &error),
             _ => {}
         }
         self.read_details(slot);
+    }
+
+    fn providers_unread(&mut self, slot: Slot, error: &CallError) {
+        let details = &mut self.pool[slot].details;
+        details.provider_failures += 1;
+        details.providers_wanted = false;
+        details.find_url = FindUrl::Unreadable(error.to_string());
+        // A plain refusal costs nothing to hear again, however large the pool.
+        if !matches!(error, CallError::Lost(_)) {
+            let soon = self.now + 3 * self.settings.poll_interval;
+            details.providers_due = details.providers_due.min(soon);
+        }
+        if self.agenda.waiting.values().any(|wait| matches!(wait, Wait::ProviderRecords(_))) {
+            self.pool_changed();
+        }
     }
 
     fn stats_read(&mut self, slot: Slot, stats: PublisherStats) {
@@ -118,7 +158,10 @@ impl Engine {
     }
 
     fn providers_read(&mut self, slot: Slot, begun: Tick, providers: Vec<ProviderSummary>) {
-        self.pool[slot].details.provider_failures = 0;
+        self.judge_find_url(slot, &providers);
+        let details = &mut self.pool[slot].details;
+        (details.provider_failures, details.providers_read_at) = (0, Some(self.now));
+        let moving = self.spare_providers(slot, &providers);
         let mut by_publisher: IndexMap<Key, Vec<ProviderSummary>> = IndexMap::default();
         for record in providers {
             if let Some(key) = self.publishers.find(&record.publisher) {
@@ -132,6 +175,20 @@ impl Engine {
             self.take_inventory(key, slot, records);
             self.review(key);
         }
+        self.review_all(moving);
+    }
+
+    /// In a pool, an indexer lists the providers of its own publishers alone.
+    fn judge_find_url(&mut self, slot: Slot, records: &[ProviderSummary]) {
+        let member = &mut self.pool[slot];
+        let keys = records.iter().filter_map(|record| self.publishers.find(&record.publisher));
+        let own = keys.filter(|key| member.listed.contains(key)).count();
+        member.details.find_url = match member.details.find_url {
+            _ if records.is_empty() => FindUrl::Unproven,
+            _ if 2 * own > records.len() => FindUrl::Proven,
+            FindUrl::Suspect | FindUrl::Foreign => FindUrl::Foreign,
+            _ => FindUrl::Suspect,
+        };
     }
 
     /// Should the holder be lost, this lets another start on a publisher that has gone quiet.

@@ -212,7 +212,16 @@ impl Engine {
         let is_stranded = |&key: &Key| {
             let (id, publisher) = (self.publishers.id(key), &self.publishers[key]);
             let subject = Subject { id: &id, publisher, optional_for: None };
-            let remaining = publisher.cover(&self.pool).saturating_sub(1);
+            // An attempt may yet fail, so it counts only where it could be repeated.
+            let arriving = publisher.attempts.iter().filter(|attempt| {
+                attempt.action.activates()
+                    && !publisher.is_active_on(attempt.slot, &self.pool)
+                    && self.pool.takers.contains(&attempt.slot)
+                    && self.pool.is_within_presets(&id, attempt.slot)
+            });
+            let active = publisher.active(&self.pool).map(|holding| holding.slot);
+            let holders = active.chain(arriving.map(|attempt| attempt.slot));
+            let remaining = holders.filter(|&other| other != slot).count();
             let short = self.replicas_wanted(&id).saturating_sub(remaining);
             let homes = self
                 .pool
@@ -268,13 +277,14 @@ impl Engine {
     }
 
     /// The publishers that an unfreeze of `slot` would resume: those still short of a successor to it.
+    /// If it is unclear whose successor is lacking, a handoff follows the unfreeze instead.
     pub(crate) fn resumable(&self, slot: Slot) -> Vec<Key> {
         let resumable = |&key: &Key| {
             let (id, publisher) = (self.publishers.id(key), &self.publishers[key]);
             self.settings.allow.admits(&id)
                 && publisher.cover(&self.pool) + self.pool.unread() < self.replicas_wanted(&id)
                 && publisher.attempt(slot).is_none()
-                && self.tips(publisher).any(|tip| tip.slot == slot)
+                && self.is_needed_tip(key, slot)
                 && self.is_ordered_off(key, slot).is_none()
         };
         self.pool[slot].listed.iter().copied().filter(resumable).collect()

@@ -98,16 +98,29 @@ impl Engine {
         }
     }
 
-    /// Only a resync makes a Go indexer fetch again what was deleted from it.
-    pub(crate) fn resync_where_purged(&mut self, key: Key) {
+    /// A holder's entry is about to lose its `Continued`, if it has one.
+    pub(crate) fn note_partial(&mut self, key: Key, slot: Slot) {
+        if self.publishers[key].holding(slot).is_some_and(|holding| holding.continued.is_some()) {
+            self.marks.edit().partial.add(self.publishers.id(key), self.pool[slot].id);
+        }
+    }
+
+    /// Only a resync makes an indexer that has a publisher again fetch what it counts as done.
+    pub(crate) fn resync_where_skipped(&mut self, key: Key) {
         let id = self.publishers.id(key);
-        let mut holders = self.publishers[key].holdings.iter().map(|holding| holding.slot);
-        let is_back =
-            |&slot: &Slot| self.was_purged(&id, slot) && self.is_ordered_off(key, slot).is_none();
-        if let Some(slot) = holders.find(is_back) {
-            self.marks.edit().purged.strike(id, self.pool[slot].id);
+        let is_back = |holding: &&Holding| {
+            (self.was_purged(&id, holding.slot)
+                || self.marks.partial.contains(&id, self.pool[holding.slot].id))
+                && self.is_ordered_off(key, holding.slot).is_none()
+        };
+        let Some(holding) = self.publishers[key].holdings.iter().find(is_back) else { return };
+        let slot = holding.slot;
+        if holding.continued.is_none() || self.was_purged(&id, slot) {
             self.order_resync(key, slot);
         }
+        let marks = self.marks.edit();
+        marks.purged.strike(id, self.pool[slot].id);
+        marks.partial.strike(id, self.pool[slot].id);
     }
 
     fn mend(&mut self, key: Key, slot: Slot) {

@@ -10,7 +10,7 @@ use usher_ipni::PeerId;
 use crate::{
     Engine,
     pool::Slot,
-    publishers::{FreezePoint, Holding, Publisher},
+    publishers::{FreezePoint, Holding, Key, Publisher},
 };
 
 /// A holder to carry on from.
@@ -77,6 +77,15 @@ impl Engine {
             });
             !holding.is_active(&self.pool) && !claimed && (is_ring || !is_continued(holding))
         })
+    }
+
+    /// Whether a frozen holder may go on from its own point. With more tips than the replicas that
+    /// are lacking, it may be one that a later holder has long overtaken.
+    pub(crate) fn is_needed_tip(&self, key: Key, slot: Slot) -> bool {
+        let publisher = &self.publishers[key];
+        let lines = self.tips(publisher).count() + publisher.cover(&self.pool);
+        self.tips(publisher).any(|tip| tip.slot == slot)
+            && lines <= self.replicas_wanted(&self.publishers.id(key))
     }
 
     pub(crate) fn successor<'a>(

@@ -36,6 +36,10 @@ pub struct Marks {
     /// By publisher: the Go indexers from which its content was deleted. They still count those
     /// advertisements as done, and would skip them if they got it back.
     pub(crate) purged: Roster,
+    /// By publisher: the indexers that took it over from a freeze point, and have since stopped
+    /// saying so. They would go on from where they were, and yet pass for the start of a line.
+    #[serde(skip_serializing_if = "Roster::is_empty")]
+    pub(crate) partial: Roster,
 }
 
 impl Marks {
@@ -105,6 +109,10 @@ pub(crate) struct Rescue {
 pub(crate) struct Roster(BTreeMap<PeerId, BTreeSet<PeerId>>);
 
 impl Roster {
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(crate) fn publishers(&self) -> impl Iterator<Item = &PeerId> {
         self.0.keys()
     }

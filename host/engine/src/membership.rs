@@ -177,7 +177,7 @@ impl Engine {
         }
         let member = &mut self.pool[slot];
         (member.online, member.dispatch, member.switching) = Default::default();
-        (member.listed, member.preferred) = Default::default();
+        (member.listed, member.preferred, member.rebuffs) = Default::default();
         self.refresh_takers(slot);
         for other in self.pool.entries().to_vec() {
             if self.pool[other].standing() == Standing::Duplicate(slot) {

@@ -4,15 +4,18 @@
 //! indexer can only be unassigned. The new holder then fetches its part of the chain again, and the
 //! old copy, which no longer hears of removals, is deleted once the new one is complete.
 
+use std::sync::Arc;
+
 use usher_decision::Cause;
-use usher_ipni::{Cid, PeerId};
+use usher_ipni::{Announce, Cid, PeerId};
 
 use crate::{
-    CallError, Engine, ProviderSummary, Reply, Request, Wait,
+    CallError, Engine, IndexMap, ProviderSummary, Reply, Request, Wait,
     attempts::Action,
     calls::Outcome,
     errands::Errand,
     marks::{Hold, Leftovers, MoveOrder, Mover, RecentMove},
+    outbox::Lane,
     planning::Need,
     pool::Slot,
     publishers::Key,
@@ -157,6 +160,8 @@ impl Engine {
             self.marks.edit().purged.add(id, self.pool[source].id);
             let revision = self.marks.revision + 1;
             self.edit_leftovers(key, |leftovers| leftovers.revision = revision);
+        } else if !self.has_fresh_providers(source) {
+            self.want_providers(source);
         } else if self.marks.has_saved(leftovers.revision)
             && let Some(&provider) = leftovers.providers.first()
         {
@@ -194,8 +199,46 @@ impl Engine {
             });
         } else if let Some(asked @ 1..) = asked {
             self.ask_if_indexed(key, ad, asked - 1);
+        } else if outcome.is_ok() {
+            self.urge_to_catch_up(key, ad);
         }
         indexed
+    }
+
+    /// A Go indexer does not repeat a failed sync until it gets another announce.
+    fn urge_to_catch_up(&mut self, key: Key, ad: Cid) {
+        let latest = self.latest(key).filter(|it| self.settings.allow.admits(&it.publisher));
+        let Some(latest) = latest else { return };
+        let publisher = &self.publishers[key];
+        // A head that some holder told of may be older than the one that is awaited.
+        let head = if publisher.heard { latest.head } else { ad };
+        let announce = Arc::new(Announce { head, ..latest });
+        for slot in publisher.active(&self.pool).map(|it| it.slot).collect::<Vec<_>>() {
+            self.owe(slot.into(), announce.clone(), Lane::New);
+        }
+    }
+
+    /// Go deletes a provider's content whichever chain it came from, so one that now advertises
+    /// through another of that indexer's publishers is spared. Returns the moves concerned.
+    pub(crate) fn spare_providers(&mut self, slot: Slot, records: &[ProviderSummary]) -> Vec<Key> {
+        let is_concerned =
+            |order: &MoveOrder| Some(order.from) == self.pool[slot].id && order.leftovers.is_some();
+        let moves = self.marks.moves.iter().filter(|(_, order)| is_concerned(order));
+        let keys: Vec<Key> = moves.filter_map(|(id, _)| self.publishers.find(id)).collect();
+        let owners: IndexMap<PeerId, Key> = (keys.iter())
+            .flat_map(|&key| {
+                let leftovers = &self.marks.moves[&self.publishers.id(key)].leftovers;
+                leftovers.iter().flat_map(|it| &it.providers).map(move |&it| (it, key))
+            })
+            .collect();
+        for record in records {
+            if let Some(&key) = owners.get(&record.provider)
+                && self.publishers.id(key) != record.publisher
+            {
+                self.edit_leftovers(key, |it| _ = it.providers.remove(&record.provider));
+            }
+        }
+        keys
     }
 
     pub(crate) fn cleanup_answered(

@@ -196,17 +196,10 @@ impl Engine {
     pub(crate) fn fill(&mut self, key: Key, opening: Opening, target: Slot) {
         self.stop_waiting(key);
         let publisher = &self.publishers[key];
-        let wanted = self.replicas_wanted(&self.publishers.id(key));
         let own_line = Action::Handoff(Source { tip: target, point: target });
         let action = match opening.origin {
             Origin::Active(..) => Action::Reserve,
-            // An indexer that takes a publisher back goes on from its own point, if that line is
-            // one of those needed.
-            _ if self.tips(publisher).any(|tip| tip.slot == target)
-                && self.tips(publisher).count() + publisher.cover(&self.pool) <= wanted =>
-            {
-                own_line
-            }
+            _ if self.is_needed_tip(key, target) => own_line,
             Origin::Frozen(source) => Action::Handoff(source),
             Origin::Beginning if publisher.holding(target).is_some() => own_line,
             Origin::Beginning => Action::Assign,

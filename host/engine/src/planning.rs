@@ -11,7 +11,7 @@ use crate::{
     lineage::{Obstacle, Source},
     marks::Mover,
     pool::Slot,
-    publishers::{Key, Turn},
+    publishers::{Holding, Key, Turn},
     time::{Tick, Timer},
 };
 
@@ -66,6 +66,7 @@ pub(crate) enum Need {
     Nothing,
     Wait(Wait),
     ProviderRecords(Slot),
+    Audit,
     /// An active holder is to go, and the rest are enough.
     Release(Slot),
     Place(Opening),
@@ -158,6 +159,7 @@ impl Engine {
             let can_start = publisher.heard
                 || (publisher.orphaned && publisher.latest.is_some())
                 || self.marks.moves.contains_key(&id)
+                || self.marks.rescues.contains_key(&id)
                 || self.marks.resyncs.first(&id).is_some()
                 || self.holder_to_leave(key).is_some();
             if !can_start && self.tips(publisher).next().is_none() {
@@ -168,11 +170,19 @@ impl Engine {
         if self.pool.unread() > 0 && cover + self.pool.unread() >= wanted {
             return Need::Wait(Wait::UnreadIndexers);
         }
-        let mut setbacks = publisher.setbacks.iter();
-        if publisher.orphaned
-            && (self.agenda.audit.is_some() || setbacks.any(|it| it.awaits_straggler(self.now)))
-        {
+        if publisher.orphaned && self.agenda.audit.is_some() {
             return Need::Wait(Wait::Audit);
+        }
+        // It took the publisher either just before it froze, or because it is frozen no longer.
+        let may_have_thawed = |holding: &&Holding| {
+            let member = &self.pool[holding.slot];
+            member.frozen && !holding.frozen && holding.as_of > member.survey.last_status
+        };
+        if let Some(holding) = publisher.holdings.iter().find(may_have_thawed) {
+            return match &self.pool[holding.slot] {
+                member if member.online => Need::Audit,
+                member => Need::Wait(Wait::SourceOffline(member.name().into())),
+            };
         }
         let origin = match leaving {
             Some((slot, mover)) => match self.obstacle_to_release(key, slot) {
@@ -220,7 +230,7 @@ impl Engine {
     pub(crate) fn review(&mut self, key: Key) {
         self.advance_move(key);
         self.finish_rescue(key);
-        self.resync_where_purged(key);
+        self.resync_where_skipped(key);
         self.advance_resync(key);
         self.note_oddities(key);
         if self.publishers[key].turn != Turn::None {
@@ -236,6 +246,12 @@ impl Engine {
             Need::ProviderRecords(slot) => {
                 self.wait(key, Wait::ProviderRecords(self.pool[slot].name().into()));
                 self.want_providers(slot);
+            }
+            Need::Audit => {
+                self.wait(key, Wait::Audit);
+                if self.agenda.audit.is_none() {
+                    self.begin_audit();
+                }
             }
             Need::Release(slot) => {
                 self.stop_waiting(key);

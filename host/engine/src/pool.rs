@@ -10,8 +10,9 @@ use usher_decision::{Profile, Stance};
 use usher_ipni::{PeerId, admin::UsherStatus};
 
 use crate::{
-    IndexMap, IndexSet, IndexerSettings, Phase, Time, attempts::Dispatch, details::Details,
-    errands::Errands, freezing::Switching, meter::Meter, publishers::Key, survey::Survey,
+    IndexMap, IndexSet, IndexerSettings, Phase, Time, attempts::Dispatch, delivery::Rebuffs,
+    details::Details, errands::Errands, freezing::Switching, meter::Meter, publishers::Key,
+    survey::Survey,
 };
 
 /// Names a member. Slots are never reused, so a late reply cannot reach the wrong indexer.
@@ -64,6 +65,7 @@ pub(crate) struct Member {
     pub(crate) survey: Survey,
     pub(crate) details: Details,
     pub(crate) dispatch: Dispatch,
+    pub(crate) rebuffs: Rebuffs,
     pub(crate) errands: Errands,
     pub(crate) switching: Switching,
 }
@@ -203,6 +205,10 @@ impl Pool {
         self.presets.get(publisher).copied()
     }
 
+    pub(crate) fn is_within_presets(&self, publisher: &PeerId, slot: Slot) -> bool {
+        !self.presets.contains_key(publisher) || self[slot].settings.presets.contains(publisher)
+    }
+
     /// Makes a member, to be listed in a following call of `set_entries`.
     pub(crate) fn add(&mut self) -> Slot {
         self.members.push(Member::default());
@@ -210,6 +216,9 @@ impl Pool {
     }
 
     pub(crate) fn configure(&mut self, slot: Slot, settings: IndexerSettings) {
+        if self[slot].settings.find_url != settings.find_url {
+            self[slot].details.find_url_changed();
+        }
         self[slot].settings = settings;
         self[slot].refresh_profile();
     }

@@ -72,7 +72,9 @@ impl Engine {
     pub(crate) fn finish_rescue(&mut self, key: Key) {
         let (id, publisher) = (self.publishers.id(key), &self.publishers[key]);
         let is_served = |slot: Slot| {
-            self.is_ordered_off(key, slot).is_none() && !self.outboxes.is_pending(slot.into(), &id)
+            self.is_ordered_off(key, slot).is_none()
+                && !self.outboxes.is_pending(slot.into(), &id)
+                && !self.pool[slot].rebuffs.contains_key(&key)
         };
         if self.marks.rescues.contains_key(&id)
             && self.marks.moves.get(&id).is_none_or(|order| order.leftovers.is_none())

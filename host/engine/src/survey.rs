@@ -39,6 +39,8 @@ pub(crate) struct Survey {
     pub(crate) not_before: Time,
     /// Whether it has been given time to catch up since it stalled.
     caught_up: bool,
+    /// The start of the last survey that read the status.
+    pub(crate) last_status: Tick,
     /// The start of the last survey that read the list.
     pub(crate) last_list: Moment,
 }
@@ -182,6 +184,7 @@ impl Engine {
 
         let member = &mut self.pool[slot];
         let was_frozen = member.frozen;
+        member.survey.last_status = begun.tick;
         // A freeze counts at once. A thaw counts with the list, which says who stays frozen singly.
         member.frozen |= frozen;
         member.online &= frozen || !was_frozen;
@@ -256,6 +259,7 @@ impl Engine {
             changed.extend(self.pool[slot].listed.iter());
         }
         changed.extend(self.settle_attempts(slot));
+        changed.extend(self.settle_rebuffs(slot));
         self.settle_switch(slot);
         self.finish_audit();
         self.review_all(changed);
@@ -274,6 +278,9 @@ impl Engine {
             if same || holding.as_of > begun {
                 return None;
             }
+        }
+        if entry.continued.is_none() {
+            self.note_partial(key, slot);
         }
         self.put_holding(key, slot, |holding| {
             holding.as_of = begun;
@@ -307,10 +314,12 @@ impl Engine {
             self.events.push_back(Event::HolderLost { publisher, indexer });
         }
         for &key in &gone {
+            self.note_partial(key, slot);
             self.remove_holding(key, slot);
             self.publishers[key].orphaned = true;
         }
         if !unexpected.is_empty() {
+            unexpected.iter().for_each(|&key| self.await_straggler(key, slot));
             self.begin_audit();
         }
         gone

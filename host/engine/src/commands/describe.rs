@@ -141,7 +141,8 @@ impl Engine {
             }
             plan.costs.push(format!(
                 "Once another holder has caught up, the chain's providers and their content are \
-                 deleted from {name}. Until then it misses removals."
+                 deleted from {name}, with any that they advertised through earlier publishers. \
+                 Until then it misses removals."
             ));
         }
         plan.rehearsal =

@@ -16,8 +16,6 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// A target that has only failed for this long holds up neither new announces nor a shutdown.
 pub(crate) const DEAD_AFTER: Duration = Duration::from_secs(10);
-/// A holder that refuses may have lost the publisher for just a moment.
-const REFUSALS_BEFORE_GIVING_UP: u8 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Target {
@@ -43,8 +41,7 @@ pub(crate) enum Lane {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Receipt {
     Delivered,
-    /// The target is well, but does not want it, and may change its mind.
-    RefusedForNow,
+    /// The target is well, but does not want it.
     Refused,
     Failed,
 }
@@ -52,7 +49,6 @@ pub(crate) enum Receipt {
 struct Parcel {
     announce: Arc<Announce>,
     lane: Lane,
-    refusals: u8,
 }
 
 /// Consecutive failures, and when to try again.
@@ -156,27 +152,22 @@ impl Outbox {
     }
 
     fn finish(&mut self, now: Time, publisher: PeerId, receipt: Receipt) {
-        let Some(mut parcel) = self.sending.swap_remove(&publisher) else { return };
-        parcel.refusals += u8::from(receipt == Receipt::RefusedForNow);
-        let again = match receipt {
-            Receipt::Delivered | Receipt::Refused => false,
-            Receipt::RefusedForNow => parcel.refusals < REFUSALS_BEFORE_GIVING_UP,
-            Receipt::Failed => true,
-        };
-        if receipt != Receipt::Failed {
+        let Some(parcel) = self.sending.swap_remove(&publisher) else { return };
+        let failed = receipt == Receipt::Failed;
+        if !failed {
             (self.failed_first_tries, self.first_tries) = (0, Backoff::default());
         } else if parcel.lane != Lane::Retry {
             self.failed_first_tries += 1;
             self.first_tries.fail(now);
         }
-        if receipt == Receipt::Failed || (again && parcel.lane != Lane::Retry) {
+        if failed {
             self.retries.fail(now);
         } else if parcel.lane == Lane::Retry {
             self.retries = Backoff::default();
         }
         match self.waiting.get(&publisher) {
             Some(newer) => self.lanes[newer.lane as usize].push_back(publisher),
-            None if again => self.push(Parcel { lane: Lane::Retry, ..parcel }),
+            None if failed => self.push(Parcel { lane: Lane::Retry, ..parcel }),
             None => {}
         }
     }
@@ -251,7 +242,7 @@ impl Outboxes {
     }
 
     pub(crate) fn push(&mut self, target: Target, announce: Arc<Announce>, lane: Lane) {
-        self.edit(target, |outbox| outbox.push(Parcel { announce, lane, refusals: 0 }));
+        self.edit(target, |outbox| outbox.push(Parcel { announce, lane }));
     }
 
     /// Whether the target is about to get an announce of this publisher's.

@@ -110,16 +110,9 @@ fn an_announce_that_always_fails_holds_up_no_other() {
 }
 
 #[test]
-fn a_refusal_is_final_unless_it_may_be_for_a_moment() {
+fn a_refusal_is_final() {
     let mut fixture = Fixture::with(Lane::Known, 0..1);
     fixture.round(Receipt::Refused);
-    assert_eq!(fixture.outbox().owed(), 0);
-
-    fixture.push(Lane::Known, 0, 1);
-    for _ in 0..REFUSALS_BEFORE_GIVING_UP {
-        assert_eq!(fixture.round(Receipt::RefusedForNow), 1);
-        fixture.now = fixture.now + LONGEST_PAUSE;
-    }
     assert_eq!(fixture.outbox().owed(), 0);
 }
 

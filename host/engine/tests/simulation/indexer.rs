@@ -1,5 +1,5 @@
 //! A model of an indexer, with every quirk that matters to a host. Each chain has one provider,
-//! which shares the publisher's ID, and a sync takes no time.
+//! which as a rule shares the publisher's ID, and a sync takes no time.
 
 use std::collections::BTreeMap;
 
@@ -38,6 +38,10 @@ pub struct Chain {
     pub indexed: u128,
     /// The newest head that has been announced to it.
     pub told: Ad,
+    /// Set if it advertises for another chain's provider.
+    pub provider: Option<Pub>,
+    /// Whether its announces are refused, though it is assigned.
+    pub blocked: bool,
     record: Option<Record>,
     /// Go: where a walk stops. It outlives the provider's record and data.
     processed: u128,
@@ -143,7 +147,8 @@ impl Indexer {
             }
             Request::Announce(announce) => {
                 let (publisher, head) = ad_of(&announce.head);
-                if self.kind != Kind::Relay && self.assignment(publisher).is_none() {
+                let is_stranger = self.kind != Kind::Relay && self.assignment(publisher).is_none();
+                if is_stranger || self.chain(publisher).blocked {
                     return refuse(403, "publisher not assigned");
                 }
                 self.chain(publisher).told = self.told(publisher).max(head);
@@ -172,8 +177,11 @@ impl Indexer {
                 self.fetch_head(Pub::of(id), around);
             }
             Request::RemoveProvider(id) => {
-                let chain = self.chain(Pub::of(id));
-                (chain.record, chain.indexed, chain.resume) = (None, 0, 0);
+                for (&publisher, chain) in &mut self.chains {
+                    if chain.provider.unwrap_or(publisher) == Pub::of(id) {
+                        (chain.record, chain.indexed, chain.resume) = (None, 0, 0);
+                    }
+                }
             }
             Request::Freeze => self.freeze(),
             Request::Unfreeze(resume) if is_usher => self.unfreeze(resume, around),
@@ -320,7 +328,7 @@ impl Indexer {
         let summary = |&publisher: &Pub| {
             let record = self.record(publisher)?;
             Some(ProviderSummary {
-                provider: publisher.id(),
+                provider: self.chains[&publisher].provider.unwrap_or(publisher).id(),
                 publisher: publisher.id(),
                 publisher_addrs: vec![address(3104)],
                 last_advertisement: (record.last_ad > 0).then(|| publisher.cid(record.last_ad)),
@@ -336,7 +344,7 @@ impl Indexer {
         self.chains.iter().filter(|(_, chain)| wanted(chain)).map(|(&it, _)| it).collect()
     }
 
-    fn chain(&mut self, publisher: Pub) -> &mut Chain {
+    pub fn chain(&mut self, publisher: Pub) -> &mut Chain {
         self.chains.entry(publisher).or_default()
     }
 }

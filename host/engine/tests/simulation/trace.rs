@@ -24,14 +24,18 @@ impl Trace {
         }
     }
 
-    /// The last lines, less those about publishers other than `suspect`. A run of equal lines
-    /// shows once.
+    /// The last lines, less those about publishers other than `suspect`. A run of equal lines,
+    /// or of pairs, shows once.
     pub fn tail(&self, suspect: Option<Pub>) -> String {
         let relevant = |about: Option<Pub>| about.zip(suspect).is_none_or(|(one, it)| one == it);
         let lines = self.0.iter().flatten().filter(|(about, _)| relevant(*about));
-        let mut lines: Vec<&str> = lines.map(|(_, line)| line.as_str()).collect();
-        lines.dedup_by_key(|line| &line[9..]);
-        lines[lines.len().saturating_sub(LINES_SHOWN)..].join("\n")
+        let mut shown: Vec<&str> = Vec::new();
+        for (_, line) in lines {
+            if shown.iter().rev().take(2).all(|earlier| earlier[9..] != line[9..]) {
+                shown.push(line);
+            }
+        }
+        shown[shown.len().saturating_sub(LINES_SHOWN)..].join("\n")
     }
 }
 

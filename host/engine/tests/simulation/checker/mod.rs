@@ -58,6 +58,8 @@ pub struct Checker {
     damaged: BTreeSet<Pub>,
     /// When each indexer last lost its content.
     emptied: BTreeMap<Site, u64>,
+    /// When an operator last gave up on each indexer.
+    forgotten: BTreeMap<Site, u64>,
     /// The publishers that came back to an indexer that once listed them.
     returned: BTreeSet<(Pub, Return)>,
     /// The publishers whose content was deleted from a Go indexer.
@@ -137,6 +139,12 @@ impl Checker {
         indexer.chains.keys().for_each(|&publisher| self.lost_part_of(publisher));
     }
 
+    /// From now on a host may replace this holder, even if a later one has lost that order.
+    pub fn forgot(&mut self, site: Site) {
+        let moment = self.moment();
+        self.forgotten.insert(site, moment);
+    }
+
     fn lost_part_of(&mut self, publisher: Pub) {
         self.may_repeat.insert(publisher);
         self.damaged.insert(publisher);
@@ -189,8 +197,10 @@ impl Checker {
         newest: &Witness,
         publisher: Pub,
     ) {
-        let lists =
-            flight.basis.lists.iter().filter(|(site, _)| newest.pool().any(|it| it == *site));
+        let lists = flight.basis.lists.iter().filter(|(site, _)| {
+            newest.pool().any(|it| it == *site)
+                && self.forgotten.get(site) <= Some(&flight.basis.moment)
+        });
         let active = lists.filter(|(site, _)| machines[site.0].indexer.is_active(publisher));
         let (unknown, known): (Vec<_>, Vec<_>) = active.partition(|&&(site, list_as_of)| {
             let (since, by) = self.activations[&(publisher, site)];
@@ -323,7 +333,7 @@ impl Checker {
             _ => {}
         }
         if let Request::Assign(_) | Request::Handoff(..) | Request::Unfreeze(_) = call.request {
-            lists.extend(witness.pool().map(|site| (site, witness.sites[site.0].list_as_of)));
+            lists.extend(witness.pool().map(|site| (site, witness.sites[site.0].known_until())));
         }
         Basis { moment: self.moment, settings: witness.settings.clone(), lists }
     }

@@ -41,6 +41,7 @@ pub struct Orders {
 #[derive(Clone, Default)]
 pub(super) struct Seen {
     pub status: Option<(Time, Status)>,
+    status_as_of: u64,
     /// Whether its last poll was answered.
     pub answering: bool,
     /// Its last list: whether each publisher is frozen singly, and as of which moment.
@@ -61,6 +62,11 @@ impl Seen {
 
     pub fn is_frozen(&self) -> bool {
         self.status.as_ref().is_some_and(|(_, status)| status.frozen)
+    }
+
+    /// The moment up to which the host can know who is active there. A list does not show a thaw.
+    pub fn known_until(&self) -> u64 {
+        if self.is_frozen() { self.list_as_of.min(self.status_as_of) } else { self.list_as_of }
     }
 
     pub fn is_active(&self, publisher: Pub) -> bool {
@@ -122,6 +128,7 @@ impl Witness {
                     *seen = Seen::default();
                 }
                 (seen.status, seen.answering) = (Some((now, status.clone())), true);
+                seen.status_as_of = as_of;
             }
             (_, Ok(Reply::Assigned(list))) => {
                 seen.list.retain(|_, &mut (_, known_as_of)| known_as_of > as_of);
@@ -130,7 +137,8 @@ impl Witness {
                 }
                 seen.list_as_of = as_of;
             }
-            (Request::FreezePublisher(id), Ok(_)) => {
+            // Unless the call was meant for the indexer that this one has replaced.
+            (Request::FreezePublisher(id), Ok(_)) if seen.list_as_of > 0 => {
                 _ = seen.list.insert(Pub::of(id), (true, as_of))
             }
             (Request::Announce(_), Ok(_)) => seen.failing = None,

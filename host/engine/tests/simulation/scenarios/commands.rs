@@ -1,7 +1,5 @@
 //! Move, cordon, drain, freeze and unfreeze.
 
-use std::time::Duration;
-
 use usher_engine::Progress;
 
 use super::*;
@@ -185,4 +183,55 @@ fn a_plan_says_what_stands_in_its_way() {
     world.run(10);
     assert!(caveat(&mut world, Command::Drain(A.name())).starts_with("a is offline"));
     assert_eq!(world.engine().indexer("a").unwrap().time_until_full, None);
+}
+
+#[test]
+fn an_unfreeze_does_not_resume_from_a_point_that_later_holders_have_passed() {
+    let mut world = pool_with_p_on_a(&[Usher, Usher, Usher]);
+    for to in [B, C, B] {
+        world.order(move_to(P, to));
+        world.advertise(P);
+    }
+    [A, B, C].into_iter().for_each(|site| world.fill_up(site));
+    world.run(10);
+    world.order(Command::Unfreeze(A.name()));
+    world.advertise(P);
+    assert_eq!(world.ads(A, P), [1, 5]);
+}
+
+#[test]
+fn a_new_holder_that_does_not_catch_up_is_announced_to_again() {
+    let mut world = pool_with_p_on_a(&[Go, Go]);
+    world[B].chain(P).blocked = true;
+    world.command(&move_to(P, B)).unwrap();
+    world.run(30);
+    world[B].chain(P).blocked = false;
+    world.settle();
+    assert_eq!([world.ads(A, P), world.ads(B, P)], [vec![], vec![1]]);
+}
+
+#[test]
+fn a_move_off_a_go_indexer_spares_a_provider_that_another_of_its_publishers_has_taken_up() {
+    let mut world = pool_with(&[Go, Go], |world| world.preset(Q, A));
+    [P, Q].into_iter().for_each(|publisher| world.advertise(publisher));
+    world.script("Announce", Mishap::RequestLost);
+    world.command(&move_to(P, B)).unwrap();
+    world.run(5);
+    world[A].chain(Q).provider = Some(P);
+    world.settle();
+    assert_eq!([world.ads(A, Q), world.ads(B, P)], [[1], [1]]);
+}
+
+#[test]
+fn a_publisher_whose_move_was_called_off_gets_the_replica_that_it_lacks() {
+    let mut world = pool_with(&[Go, Go, Go, Go], |world| world.config.replication = 2);
+    world.advertise(P);
+    world.set_health(B, Health::Destroyed);
+    let from_a = |to| Command::Move { publisher: P.id(), from: Some(A.name()), to };
+    world.command(&from_a(None)).unwrap();
+    world.restart_host(Folder::Kept);
+    world.run(1);
+    world.command(&from_a(Some(A.name()))).unwrap();
+    world.order(Command::Forget(B.name()));
+    assert_eq!(world.active(P), [A, B, C]);
 }

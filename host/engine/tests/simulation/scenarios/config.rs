@@ -5,7 +5,8 @@ use usher_engine::{Event, Refusal, WouldDropHolder};
 use super::*;
 use crate::{
     indexer::Kind::*,
-    names::{A, B, Q},
+    names::{A, B, C, Q},
+    world::Health,
 };
 
 #[test]
@@ -77,4 +78,25 @@ fn a_block_takes_effect_at_once_and_its_lifting_too() {
     world.reload().unwrap();
     world.run(1);
     assert_eq!(world.active(P), [B]);
+}
+
+#[test]
+fn a_wrong_find_url_is_reported_before_any_handoff_and_until_it_is_corrected() {
+    for (wrong, fault) in [
+        (B, "lists another indexer's publishers"),
+        (C, "gives the host no provider records: connection refused"),
+    ] {
+        let mut world = pool_with(&[Usher, Usher, Usher], |world| {
+            world.config.pool[0].find_url = Some(wrong.url("find"));
+            world.config.pool.pop();
+            world.set_health(C, Health::Down);
+        });
+        [P, Q].into_iter().for_each(|publisher| world.advertise(publisher));
+        world.run(60);
+        assert_eq!(world.concerns(), [format!("the FindURL of a, http://find.{wrong}, {fault}")]);
+        world.config.pool[0].find_url = Some(A.url("find"));
+        world.reload().unwrap();
+        world.run(60);
+        assert_eq!(world.concerns(), [""; 0]);
+    }
 }

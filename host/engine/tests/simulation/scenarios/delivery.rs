@@ -66,3 +66,25 @@ fn a_shutdown_does_not_wait_for_a_dead_target() {
     world.advertise(P);
     assert!(world.stop_oldest_host());
 }
+
+#[test]
+fn a_holder_that_refused_gets_the_announce_if_its_list_still_has_the_publisher() {
+    let mut world = pool_with_p_on_a(&[Go]);
+    world.by_hand(A, Request::Unassign(P.id()));
+    world.script("Status", Mishap::RequestLost);
+    world.publish(P).unwrap();
+    world.run(3);
+    world.by_hand(A, Request::Assign(P.id()));
+    world.settle();
+    assert_eq!(world[A].told(P), 2);
+}
+
+#[test]
+fn a_holder_that_has_blocked_a_publisher_is_not_pestered() {
+    let mut world = pool_with_p_on_a(&[Go]);
+    world.served.clear();
+    world[A].chain(P).blocked = true;
+    world.publish(P).unwrap();
+    world.run(600);
+    assert_eq!((world.served.len(), world.engine().is_drained()), (3, true));
+}

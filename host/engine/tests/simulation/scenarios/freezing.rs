@@ -82,3 +82,15 @@ fn growth_is_unknown_until_a_burst_cannot_pass_for_a_trend() {
     world.run(834);
     assert_eq!(growth(&world).map(|growth| (growth / 10.0).round()), Some(10.0));
 }
+
+#[test]
+fn an_assignment_in_doubt_on_an_offline_indexer_is_not_somewhere_to_go() {
+    let mut world = pool_with(&[Go, Go, Go], |world| {
+        [A, B].into_iter().for_each(|site| world.preset(P, site));
+    });
+    world.set_health(A, Health::Hung);
+    world.advertise(P);
+    world.by_hand(B, Request::Assign(P.id()));
+    world.run(30);
+    assert!(world.refusal(Command::Freeze(B.name())).contains("nowhere to go"));
+}

@@ -1,5 +1,7 @@
 //! Where a successor starts.
 
+use usher_engine::Phase;
+
 use super::*;
 use crate::{
     indexer::Kind::*,
@@ -112,4 +114,29 @@ fn a_line_that_came_back_past_a_go_indexer_still_finds_its_end() {
     world.freeze_and_settle(A);
     world.advertise(P);
     assert_eq!([A, B, D].map(|site| world.ads(site, P)), [vec![1, 3], vec![2], vec![4]]);
+}
+
+#[test]
+fn an_usher_successor_that_is_unassigned_at_once_is_followed_by_another_handoff() {
+    let mut world = pool_with_p_on_a(&[Usher, Usher]);
+    world.calls();
+    world.fill_up(A);
+    world.run_until(|world| world[B].is_active(P));
+    world.by_hand(B, Request::Unassign(P.id()));
+    world.settle();
+    assert_eq!(world.calls(), ["b: Handoff p0 from a"; 2]);
+}
+
+#[test]
+fn an_indexer_that_took_a_publisher_after_it_was_seen_frozen_is_read_again_before_a_handoff() {
+    let mut world = pool(&[Go, Go]);
+    world.script("Assign", Mishap::Slow);
+    world.publish(P).unwrap();
+    world.run_until(|world| world.engine().totals().in_progress == 1);
+    world.fill_up(A);
+    world.reload().unwrap();
+    world.run_until(|world| world.engine().indexers().any(|it| it.phase == Phase::Frozen));
+    world.wipe(A);
+    world.settle();
+    assert_eq!(world.active(P), [A]);
 }

@@ -11,6 +11,8 @@ mod placement;
 mod rebalancing;
 mod recovery;
 
+use std::time::Duration;
+
 use usher_engine::{Command, Request, Wait};
 
 use crate::{
@@ -55,6 +57,15 @@ impl World {
     fn order(&mut self, command: Command) {
         self.command(&command).unwrap();
         self.settle();
+    }
+
+    /// Stops within a millisecond of `condition` coming true.
+    fn run_until(&mut self, condition: impl Fn(&Self) -> bool) {
+        let deadline = self.now + Duration::from_mins(1);
+        while !condition(self) {
+            assert!(self.now < deadline, "it never happened");
+            self.run_for(Duration::from_millis(1));
+        }
     }
 
     fn refusal(&mut self, command: Command) -> String {

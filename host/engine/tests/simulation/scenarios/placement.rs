@@ -158,3 +158,21 @@ fn a_question_says_why_each_indexer_is_left_out() {
     assert_eq!(reasons, [Holder, Frozen, Offline, Cordoned]);
     assert_eq!(question.request.candidates.len(), 1);
 }
+
+#[test]
+fn a_holder_that_lost_a_publisher_is_read_again_while_a_late_call_could_give_it_back() {
+    // The seed decides when the first call lands.
+    for seed in 0..20 {
+        let mut world = World::new(seed, &[Go, Go]);
+        world.start_host(Folder::Deleted);
+        world.run(1);
+        world.script("Assign", Mishap::Straggles);
+        world.publish(P).unwrap();
+        world.run_until(|world| world[A].told(P) == 1);
+        world.command(&Command::Cordon(A.name())).unwrap();
+        world.wipe(A);
+        world.publish(P).unwrap();
+        world.settle();
+        assert_eq!(world.active(P).len(), 1);
+    }
+}

@@ -107,3 +107,19 @@ fn a_forgotten_indexer_that_returns_is_ignored_until_it_is_taken_back() {
     world.run(1);
     assert!(world.concerns()[0].contains("more active holders"));
 }
+
+#[test]
+fn a_successor_that_was_unassigned_and_starts_a_new_line_fetches_what_it_had_skipped() {
+    for kind in [Go, Usher] {
+        let mut world = handed_off(kind);
+        world.order(Command::Cordon(C.name()));
+        world.set_health(A, Health::Destroyed);
+        world.run(10);
+        world.by_hand(B, Request::Unassign(P.id()));
+        world.run(60);
+        world.command(&Command::Forget(A.name())).unwrap();
+        world.restart_host(Folder::Kept);
+        world.settle();
+        assert_eq!(world.ads(B, P), [1, 2], "{kind:?}");
+    }
+}

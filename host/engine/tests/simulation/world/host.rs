@@ -163,6 +163,11 @@ impl World {
         let (plan, number) = (host.engine.handle_command(now, command), host.number);
         if plan.is_ok() {
             host.witness.commanded(command);
+            if let Command::Forget(name) = command
+                && name.len() == 1
+            {
+                self.checker.forgot(Site::of(name));
+            }
             let (about, line) = trace::command(command);
             self.note(about, || format!("operator: {line}"));
             self.save(number);
