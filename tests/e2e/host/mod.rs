@@ -7,6 +7,7 @@ mod policies;
 pub(crate) mod pool;
 mod reload;
 mod rollout;
+mod stored;
 mod swap_load;
 
 use anyhow::{Result, ensure};
