@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
-use host::pool::Pool;
+use host::pool::{Pool, gossip_peer};
 use host::swap_load;
 use serde_json::json;
-use usher_demo::{Port, Stub, call, eventually};
-use usher_ipni::{Announce, Cid, Keypair, PeerId};
+use usher_demo::{Stub, call, eventually};
+use usher_ipni::{Announce, Cid, PeerId};
 
 const USHER: &str = env!("CARGO_BIN_EXE_usher");
 const PLACED: u64 = 20_000;
@@ -41,19 +41,7 @@ async fn main() -> Result<()> {
 }
 
 async fn announces() -> Result<()> {
-    let (port, keypair) = (Port::free()?, Keypair::generate_ed25519());
-    let peer = format!("{}/p2p/{}", port.multiaddr(), PeerId::from(&keypair));
-    let (node, _) = usher_p2p::Node::start(usher_p2p::Options {
-        keypair,
-        listen: port.addr().into(),
-        topic: usher_config::DEFAULT_TOPIC.into(),
-        bootstrap: Vec::new(),
-        minimum_peers: 0,
-        peering: Vec::new(),
-        limit_connections: true,
-        allow_private: true,
-    })
-    .await?;
+    let (node, _, peer) = gossip_peer().await?;
     let pool = Pool::start(&["a", "b", "c", "d"], |config| {
         config["Assignment"]["PollInterval"] = json!("5s");
         config["Daemon"]["P2PAddr"] = json!("127.0.0.1:0");

@@ -14,7 +14,7 @@ mod status;
 mod steer;
 mod term;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use usher_net::{logs, printable};
@@ -53,10 +53,8 @@ enum Command {
     Policy(policy::Args),
     Simulate(simulate::Args),
     Completions(completions::Args),
-    #[command(name = usher_daemon::COMPILE_COMMAND, hide = true)]
-    Compile {
-        cache: PathBuf,
-    },
+    #[command(name = usher_sandbox::COMPILE_COMMAND, hide = true)]
+    Compile,
 }
 
 impl Command {
@@ -73,7 +71,7 @@ impl Command {
             Self::Policy(args) => policy::run(args),
             Self::Simulate(args) => block_on(simulate::run(args)),
             Self::Completions(args) => completions::run(args),
-            Self::Compile { cache } => usher_daemon::compile_stdin(&cache),
+            Self::Compile => usher_sandbox::compile_stdin(),
         }
     }
 }

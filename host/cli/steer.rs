@@ -13,6 +13,8 @@ use crate::term::{self, count, or_dash, say, text};
 const POLL: Duration = Duration::from_millis(200);
 /// How long the host may be away, as for a restart, while a command is followed.
 const PATIENCE: Duration = Duration::from_secs(120);
+const REINDEXING_ORDERED: &str = "It is forgotten. What it held is indexed elsewhere only once the \
+    new holders have fetched it; `usher status PUBLISHER` shows how far they have come.";
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -154,7 +156,10 @@ async fn finish(
         text("The host has begun, and finishes by itself.")
     } else {
         follow(admin, commands).await?;
-        text("Done.").good()
+        match commands {
+            [api::Command::Forget { .. }] => text(REINDEXING_ORDERED),
+            _ => text("Done.").good(),
+        }
     };
     if !flags.json {
         say(ending);

@@ -24,5 +24,5 @@ pub fn user_sandbox() -> anyhow::Result<Sandbox> {
         .filter(|dir| dir.is_absolute())
         .or_else(|| Some(env::home_dir()?.join(".cache")))
         .map(|dir| dir.join("usher/compiled"));
-    Sandbox::new(cache.as_deref()).or_else(|_| Sandbox::new(None))
+    Sandbox::new(cache.as_deref())
 }

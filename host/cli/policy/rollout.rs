@@ -179,7 +179,7 @@ fn print_change(policy: &PolicyStatus) {
 
 fn upload(file: &str, settings: Settings, common: &Common) -> anyhow::Result<PolicyUpload> {
     let bytes = usher_authoring::module_of(file)?;
-    let module = (!usher_daemon::is_builtin(file)).then(|| BASE64_STANDARD.encode(bytes));
+    let module = (!usher_sandbox::is_builtin(file)).then(|| BASE64_STANDARD.encode(bytes));
     Ok(PolicyUpload { source: file.into(), module, settings: settings.settings, kind: common.kind })
 }
 

@@ -198,7 +198,7 @@ impl Shared {
 struct Writer<'a> {
     folder: &'a Path,
     compressor: zstd::bulk::Compressor<'static>,
-    /// Dropped after a failed write, so that nothing is ever appended to a torn frame.
+    /// Dropped if a failed write cannot be undone, so that nothing is appended to a torn frame.
     file: Option<File>,
 }
 
@@ -214,16 +214,20 @@ impl<'a> Writer<'a> {
         let frame = self.compressor.compress(&batch.lines)?;
         let bytes = [&SKIPPABLE_FRAME, &(tags.len() as u32).to_le_bytes(), tags, &frame].concat();
         let size = bytes.len() as u64;
-        let has_room = |file: &File| {
-            file.metadata().is_ok_and(|it| it.nlink() > 0 && it.len() + size <= max_bytes / FILES)
-        };
+        let fits = |len: u64| len == 0 || len + size <= max_bytes / FILES;
+        let has_room =
+            |file: &File| file.metadata().is_ok_and(|it| it.nlink() > 0 && fits(it.len()));
         let mut file = match self.file.take().filter(has_room) {
             Some(file) => file,
             None => self.next_file(max_bytes.saturating_sub(size.max(max_bytes / FILES)))?,
         };
-        file.write_all(&bytes)?;
-        self.file = Some(file);
-        Ok(())
+        let whole = file.metadata()?.len();
+        let written = file.write_all(&bytes);
+        // On a full disk, a new file for each try would in time push out the whole log.
+        if written.is_ok() || file.set_len(whole).is_ok() {
+            self.file = Some(file);
+        }
+        written
     }
 
     /// Starts a file, after deleting the oldest until the others take `keep_bytes` at most.
@@ -238,7 +242,8 @@ impl<'a> Writer<'a> {
             }
         }
         let number = files.last().map_or(1, |(number, _)| number + 1);
-        File::create_new(self.folder.join(format!("{number:08}{SUFFIX}")))
+        let path = self.folder.join(format!("{number:08}{SUFFIX}"));
+        File::options().append(true).create_new(true).open(path)
     }
 }
 

@@ -37,7 +37,6 @@ use usher_net::{CancellationToken, FileWatcher, ListenAddr, ServerLimits, serve}
 
 use crate::announces::Reception;
 use crate::host::Host;
-pub use crate::policies::{COMPILE_COMMAND, compile_stdin, is_builtin};
 use crate::reload::Reloader;
 use crate::state::StateDir;
 
@@ -66,7 +65,7 @@ pub struct Options {
 }
 
 /// A running host. Its threads last as long as the process, so a process runs one. The program
-/// must also answer to [`COMPILE_COMMAND`].
+/// must also answer to [`usher_sandbox::COMPILE_COMMAND`].
 pub struct Daemon {
     host: Arc<Host>,
     announce_addr: Option<SocketAddr>,

@@ -13,12 +13,11 @@ use usher_engine::{
 };
 use usher_ipni::PeerId;
 use usher_net::FileWatcher;
-use usher_sandbox::Interface;
+use usher_sandbox::{Interface, is_builtin};
 
 use crate::Options;
 use crate::api::EventKind;
 use crate::host::{Host, unblock};
-use crate::policies::is_builtin;
 
 /// How often a config that would drop a holder is tried again, as a drain may have made it safe.
 const RETRY_REFUSED: Duration = Duration::from_secs(2);

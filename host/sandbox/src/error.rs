@@ -1,6 +1,6 @@
 //! Why a policy did not load or did not answer. The caller names the policy; these say what to do.
 
-use std::{io, path::PathBuf};
+use std::{io, path::PathBuf, process::ExitStatus};
 
 use usher_decision::InvalidAnswer;
 
@@ -41,6 +41,13 @@ pub enum LoadError {
     /// It is WebAssembly, but damaged or beyond what the sandbox runs.
     #[error("it cannot be compiled: {0}; build it again with `usher policy build`")]
     Invalid(String),
+    /// The child process that compiled it was killed, or crashed.
+    #[error(
+        "its compiler died ({0}), probably for want of memory or after {minutes} minutes of CPU time; \
+         allow the host more memory, or make the policy smaller",
+        minutes = limits::COMPILE_SECONDS / 60
+    )]
+    CompilerDied(ExitStatus),
     /// It lacks `about`, or makes no kind of decision.
     #[error(
         "it is not an usher policy, which exports `about` and one of `placement`, `freeze` or \

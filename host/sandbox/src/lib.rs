@@ -17,6 +17,8 @@
 
 mod abi;
 mod builtin;
+mod cache;
+mod child;
 mod digest;
 mod error;
 mod guest;
@@ -32,9 +34,10 @@ mod slots;
 mod wasi;
 
 pub use builtin::builtin_names;
+pub use child::{COMPILE_COMMAND, compile_stdin};
 pub use digest::Digest;
 pub use error::{CallError, LoadError};
 pub use interface::{Interface, WIT, WIT_VERSION};
-pub use module::{componentize, read_module};
+pub use module::{componentize, is_builtin, read_module};
 pub use policy::{Call, Compiled, Description, Policy};
 pub use sandbox::Sandbox;

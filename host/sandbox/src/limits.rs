@@ -3,6 +3,9 @@
 /// The largest module that is read.
 pub const MODULE_BYTES: u64 = 128 << 20;
 
+/// The CPU time that a child process gets to compile a module.
+pub const COMPILE_SECONDS: u64 = 600;
+
 /// All of an instance's memories and tables.
 pub const MEMORY_BYTES: usize = 128 << 20;
 

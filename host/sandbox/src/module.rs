@@ -16,9 +16,7 @@ const MAGIC: &[u8] = b"\0asm";
 
 /// Reads `builtin:NAME`, or a file whose path is relative to `base`.
 pub fn read_module(spec: &str, base: &Path) -> Result<Cow<'static, [u8]>, LoadError> {
-    if let Some((scheme, name)) = spec.split_once(':')
-        && scheme.eq_ignore_ascii_case("builtin")
-    {
+    if let Some(name) = builtin_name(spec) {
         return builtin(name).map(Cow::Borrowed).ok_or(LoadError::UnknownBuiltin(name.to_owned()));
     }
     let path = base.join(spec);
@@ -27,6 +25,16 @@ pub fn read_module(spec: &str, base: &Path) -> Result<Cow<'static, [u8]>, LoadEr
         return Err(LoadError::TooLarge);
     }
     Ok(module.into())
+}
+
+/// Whether `spec` names a policy inside the binary, and not a file.
+pub fn is_builtin(spec: &str) -> bool {
+    builtin_name(spec).is_some()
+}
+
+fn builtin_name(spec: &str) -> Option<&str> {
+    let (scheme, name) = spec.split_once(':')?;
+    scheme.eq_ignore_ascii_case("builtin").then_some(name)
 }
 
 /// Returns a component as it is, and wraps a core module, such as cargo builds, into one.

@@ -1,16 +1,19 @@
 //! The wasmtime engine, set up for short, deterministic calls.
 
-use std::{fmt, path::Path, sync::Arc};
+use std::{
+    fmt,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    path::Path,
+    sync::Arc,
+};
 
 use anyhow::Context;
 use serde_json::Value;
-use wasmtime::{
-    Cache, CacheConfig, Config, Enabled, Engine, PoolingAllocationConfig, component::Component,
-};
+use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig, component::Component};
 
 use crate::{
-    Compiled, LoadError, Policy, componentize, digest::hash_module, limits, module::invalid,
-    slots::Slots,
+    Compiled, LoadError, Policy, cache::Cache, child, componentize, digest::hash_module, limits,
+    module::invalid, slots::Slots,
 };
 
 /// Calls that run at once. Each reserves 4 GiB of address space for a memory, but no RAM.
@@ -22,13 +25,12 @@ const TABLES: u32 = 8;
 const CORE_INSTANCES: u32 = 128;
 const TABLE_ELEMENTS: usize = 100_000;
 
-const CACHE_BYTES: u64 = 512 << 20;
-const CACHE_FILES: u64 = 1024;
-
 /// Compiles policies, and lends them the memory to run in. Clones share it.
 #[derive(Clone)]
 pub struct Sandbox {
-    engine: Engine,
+    pub(crate) engine: Engine,
+    cache: Option<Cache>,
+    in_child: bool,
     slots: Arc<Slots>,
 }
 
@@ -42,8 +44,7 @@ impl Sandbox {
             .consume_fuel(true)
             .cranelift_nan_canonicalization(true)
             .relaxed_simd_deterministic(true)
-            .generate_address_map(false)
-            .cache(cache_dir.map(cache).transpose()?);
+            .generate_address_map(false);
         let engine = Engine::new(config.clone().allocation_strategy(pool())).or_else(|_| {
             // The pool's address space is refused, as under `ulimit -v`. Mapping a small memory for
             // each call is slower, and gives the same answers.
@@ -55,7 +56,14 @@ impl Sandbox {
             )
         });
         let engine = engine.map_err(anyhow::Error::from).context("cannot start the sandbox")?;
-        Ok(Self { engine, slots: Arc::new(Slots::new(CALLS)) })
+        let cache = cache_dir.map(|dir| Cache(dir.to_owned()));
+        Ok(Self { engine, cache, in_child: false, slots: Arc::new(Slots::new(CALLS)) })
+    }
+
+    /// Leaves compiling to a child process. The program must answer to
+    /// [`COMPILE_COMMAND`](crate::COMPILE_COMMAND).
+    pub fn compiling_in_child(self) -> Self {
+        Self { in_child: true, ..self }
     }
 
     /// Compiles a module and has it check `settings`. See [`Self::compile`].
@@ -66,20 +74,31 @@ impl Sandbox {
     /// Compiles a component or core module, and checks that it is a policy. Unless it is cached,
     /// that takes every core for milliseconds (Rust) or seconds (Python, JavaScript).
     pub fn compile(&self, module: &[u8]) -> Result<Compiled, LoadError> {
-        let bytes = componentize(module)?;
-        // Unlike those of rayon's global pool, these threads end, and take their stacks with them.
-        let threads = rayon::ThreadPoolBuilder::new().thread_name(|_| "policy-compiler".to_owned());
-        let component = threads
-            .build_scoped(rayon::ThreadBuilder::run, |pool| {
-                let component = pool.install(|| Component::from_binary(&self.engine, &bytes));
-                // The allocator would sit on what the compiler used: 350 MiB after a Python policy.
-                pool.broadcast(|_| mimalloc::collect(true));
-                component
-            })
-            .map_err(invalid)?
-            .map_err(invalid)?;
+        let hash = hash_module(module);
+        let build = (env!("CARGO_PKG_VERSION"), self.engine.precompile_compatibility_hash());
+        let build = BuildHasherDefault::<DefaultHasher>::new().hash_one(build);
+        let name = format!("{}-{build:016x}", hex::encode(hash));
+        let code = match self.cache.as_ref().and_then(|cache| cache.get(&name)) {
+            Some(code) => code,
+            None => {
+                let code = self.machine_code(&componentize(module)?)?;
+                self.cache.iter().for_each(|cache| cache.put(&name, &code));
+                code
+            }
+        };
+        #[expect(unsafe_code, reason = "wasmtime cannot tell where machine code comes from")]
+        // SAFETY: it is the output of `precompile_component`, from this process, from its child, or
+        // from a folder that only the owner can write, with its checksum intact.
+        let component = unsafe { Component::deserialize(&self.engine, code) }.map_err(invalid)?;
+        // The allocator would sit on the buffer, which has tens of megabytes for a Python policy.
         mimalloc::collect(true);
-        Compiled::new(&component, hash_module(module), self.slots.clone())
+        Compiled::new(&component, hash, self.slots.clone())
+    }
+
+    fn machine_code(&self, component: &[u8]) -> Result<Vec<u8>, LoadError> {
+        // Where no process may be started, a policy is still needed.
+        let from_child = self.in_child.then(|| child::compile(component).ok()).flatten();
+        from_child.unwrap_or_else(|| self.engine.precompile_component(component).map_err(invalid))
     }
 }
 
@@ -112,16 +131,4 @@ fn pool() -> PoolingAllocationConfig {
         .table_keep_resident(64 << 10)
         .pagemap_scan(Enabled::Auto);
     pool
-}
-
-fn cache(dir: &Path) -> anyhow::Result<Cache> {
-    let mut config = CacheConfig::new();
-    config
-        .with_directory(std::path::absolute(dir)?)
-        .with_files_total_size_soft_limit(CACHE_BYTES)
-        .with_file_count_soft_limit(CACHE_FILES)
-        // Recompressing a large module harder would take a core from the host for minutes.
-        .with_optimized_compression_usage_counter_threshold(u64::MAX);
-    let cache = Cache::new(config).map_err(anyhow::Error::from);
-    cache.with_context(|| format!("cannot keep compiled policies in {}", dir.display()))
 }

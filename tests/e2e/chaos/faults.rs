@@ -148,7 +148,7 @@ impl Lasting {
 }
 
 /// Without the right to mount a file system, this is the nearest thing to a full disk.
-fn limit_file_size(process: &Process, current: Option<u64>) -> Result<()> {
+pub(crate) fn limit_file_size(process: &Process, current: Option<u64>) -> Result<()> {
     let pid = Pid::from_raw(process.id().context("it is not running")?.try_into()?);
     prlimit(pid, Resource::Fsize, Rlimit { current, maximum: None })?;
     Ok(())

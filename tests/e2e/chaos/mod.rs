@@ -3,7 +3,7 @@
 //! `USHER_CHAOS_SEED` and `USHER_CHAOS_SECONDS` choose the run. `USHER_CHAOS_DISK` names a small,
 //! empty file system for one indexer, which the run then really fills.
 
-mod faults;
+pub(crate) mod faults;
 mod footprint;
 mod world;
 

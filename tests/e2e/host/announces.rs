@@ -2,10 +2,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use usher_demo::{Port, Stub, call, eventually};
-use usher_ipni::{Addr, Announce, Keypair, PeerId};
-use usher_net::ListenAddr;
+use usher_demo::{Stub, call, eventually};
+use usher_ipni::{Addr, Announce, PeerId};
 
+use super::pool::gossip_peer;
 use super::{Pool, contains, id};
 
 async fn relay(configure: impl FnOnce(&mut Value)) -> Result<(Pool, Stub)> {
@@ -110,19 +110,7 @@ async fn a_flood_of_new_publishers_is_told_to_wait_while_known_ones_go_on() -> R
 
 #[tokio::test]
 async fn announces_cross_between_gossip_and_http() -> Result<()> {
-    let (port, keypair) = (Port::free()?, Keypair::generate_ed25519());
-    let peer = format!("{}/p2p/{}", port.multiaddr(), PeerId::from(&keypair));
-    let (node, mut gossip) = usher_p2p::Node::start(usher_p2p::Options {
-        keypair,
-        listen: ListenAddr::from(port.addr()),
-        topic: usher_config::DEFAULT_TOPIC.into(),
-        bootstrap: Vec::new(),
-        minimum_peers: 0,
-        peering: Vec::new(),
-        limit_connections: true,
-        allow_private: true,
-    })
-    .await?;
+    let (node, mut gossip, peer) = gossip_peer().await?;
     let (pool, target) = relay(|config| {
         config["Daemon"]["P2PAddr"] = json!("127.0.0.1:0");
         config["Peering"]["Peers"] = json!([peer]);

@@ -51,6 +51,41 @@ async fn a_state_folder_that_cannot_be_written_stops_nothing_and_is_reported() -
     contains(&plan["warning"].to_string(), "will not survive a restart")
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_full_disk_costs_the_history_only_what_could_not_be_written() -> Result<()> {
+    use crate::chaos::faults::limit_file_size;
+
+    let pool = Pool::start(&["a"], |_| {}).await?;
+    let history = async |publisher| pool.run(&["explain", &super::id(publisher)]).await;
+    pool.place(1).await?;
+    history(1).await?;
+    let files = || fs::read_dir(pool.file("config.state/history")).unwrap().flatten();
+    let size = files().next().unwrap().metadata()?.len();
+    limit_file_size(&pool.host.process, Some(size + 20))?;
+    for publisher in 2..6 {
+        pool.place(publisher).await?;
+        history(publisher).await?;
+    }
+    pool.reports("decisions or events are being lost").await?;
+    limit_file_size(&pool.host.process, None)?;
+    pool.place(6).await?;
+    for publisher in [1, 6] {
+        contains(&history(publisher).await?, "placed on a")?;
+    }
+    assert_eq!(files().count(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn forget_does_not_claim_that_indexing_is_done() -> Result<()> {
+    let pool = Pool::start(&["a", "b"], |_| {}).await?;
+    assert_eq!(pool.place(1).await?, "a");
+    let output = pool.run(&["forget", "a", "--yes"]).await?;
+    assert!(!output.contains("Done"), "{output}");
+    contains(&output, "only once the new holders have fetched it")
+}
+
 #[tokio::test]
 async fn commands_find_the_host_through_its_config() -> Result<()> {
     let pool = Pool::start(&["a"], |config| {

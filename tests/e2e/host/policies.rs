@@ -78,9 +78,12 @@ async fn a_bad_version_leaves_the_last_good_one_in_force_even_across_a_restart()
     for at in (0..PROBE.len()).filter(|&at| PROBE[at..].starts_with(b"@1.0.0")) {
         future[at + 1] = b'2';
     }
+    let mut damaged = PROBE.to_vec();
+    damaged[5_000..6_000].fill(0xff);
     for (bytes, error) in [
         (&PROBE[..5000], "cut short"),
         (b"fn main() {}", "not WebAssembly"),
+        (&damaged, "cannot be compiled"),
         (&future, "built for usher:policy version"),
     ] {
         fs::write(pool.file("probe.wasm"), bytes)?;

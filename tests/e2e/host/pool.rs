@@ -4,9 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use tokio::sync::mpsc::Receiver;
 use usher_daemon::api::{Interface, PolicyStatus, Status};
-use usher_demo::{Host, Lab, Stub, call, eventually, get_json};
-use usher_ipni::PeerId;
+use usher_demo::{Host, Lab, Port, Stub, call, eventually, get_json};
+use usher_ipni::{Announce, Keypair, PeerId};
+use usher_p2p::{Node, Options};
 
 /// A policy whose settings say what it decides, or how it goes wrong.
 pub(crate) const PROBE: &[u8] = include_bytes!("../../../policies/built/probe.wasm");
@@ -93,6 +95,24 @@ impl Pool {
         self.placement(|policy| policy.in_force.as_ref().is_some_and(|it| it.digest == digest))
             .await
     }
+}
+
+/// A gossip peer on loopback, what it hears, and its entry for `Peering.Peers`.
+pub(crate) async fn gossip_peer() -> Result<(Node, Receiver<Announce>, String)> {
+    let (port, keypair) = (Port::free()?, Keypair::generate_ed25519());
+    let address = format!("{}/p2p/{}", port.multiaddr(), PeerId::from(&keypair));
+    let options = Options {
+        keypair,
+        listen: port.addr().into(),
+        topic: usher_config::DEFAULT_TOPIC.into(),
+        bootstrap: Vec::new(),
+        minimum_peers: 0,
+        peering: Vec::new(),
+        limit_connections: true,
+        allow_private: true,
+    };
+    let (node, heard) = Node::start(options).await?;
+    Ok((node, heard, address))
 }
 
 pub(crate) fn digest(module: &[u8], settings: &Value) -> String {

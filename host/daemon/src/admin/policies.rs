@@ -11,14 +11,14 @@ use base64::prelude::BASE64_STANDARD;
 use http::StatusCode;
 use usher_decision::{FreezeRequest, PlacementRequest, RebalanceRequest};
 use usher_net::CancellationToken;
-use usher_sandbox::Interface;
+use usher_sandbox::{Interface, is_builtin};
 
 use super::{Answer, HostState, Refusal};
 use crate::api::{
     Comparison, KindRequest, PolicyModule, PolicyStatus, PolicyUpload, ReplayRequest,
 };
 use crate::host::Host;
-use crate::policies::{self, Candidate, Module, is_builtin};
+use crate::policies::{self, Candidate, Module};
 
 type Statuses = Answer<Vec<PolicyStatus>>;
 

@@ -4,7 +4,6 @@
 //! over in one step, so each decision is made by exactly one. Every method here may block.
 
 mod compare;
-mod compiler;
 mod version;
 
 use std::path::Path;
@@ -12,7 +11,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 pub(crate) use compare::{Shadow, replay};
-pub use compiler::{COMPILE_COMMAND, compile_stdin};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -20,7 +18,6 @@ use serde_json::{Value, json};
 use usher_config::PolicySource;
 use usher_sandbox::{Digest, Interface, Policy};
 use version::Library;
-pub use version::is_builtin;
 pub(crate) use version::{Loaded, Module, Version};
 
 use crate::api::PolicyStatus;
@@ -199,11 +196,12 @@ impl Policies {
         if unchanged && before.in_force.as_ref().map(Version::identity) != identity {
             return Ok(());
         }
-        if unchanged && self.slot(kind, |slot| slot.loaded.is_some()) {
-            return Ok(());
-        }
         let is_default =
             default_module(kind) == Some(&source.module) && source.settings == json!({});
+        let can_wait = is_default && before.in_force.as_ref() == Some(&version);
+        if unchanged && (can_wait || self.slot(kind, |slot| slot.loaded.is_some())) {
+            return Ok(());
+        }
         let loaded = (!is_default).then(|| {
             let loaded =
                 self.library.configure(&self.library.compile(&module)?, version.clone())?;
@@ -379,7 +377,12 @@ impl Policies {
                 previous.chain([&record.in_force, &record.shadow]).flatten()
             });
             self.library.keep_only(versions);
-            anyhow::Ok(())
+            // Its copy may have failed in an earlier save, or been deleted.
+            let mut in_force = records.iter().filter_map(|record| record.in_force.as_ref());
+            match in_force.find(|version| !self.library.has(version)) {
+                Some(version) => bail!("there is no copy of {}; load it again", version.source),
+                None => Ok(()),
+            }
         };
         let saved = save().context("the policies in force will not survive a restart");
         let saved = saved.inspect_err(|error| tracing::error!("{error:#}"));

@@ -10,11 +10,10 @@ use anyhow::{Context, anyhow};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use usher_sandbox::{Compiled, Digest, Policy, Sandbox, read_module};
+use usher_sandbox::{Compiled, Digest, Policy, Sandbox, is_builtin, read_module};
 
-use super::compiler;
 use crate::api::PolicyVersion;
-use crate::state::{StateDir, create_private};
+use crate::state::StateDir;
 
 const CACHE: &str = "compiled";
 const MODULES: &str = "modules";
@@ -49,11 +48,6 @@ pub(super) struct Library {
     sandbox: OnceLock<Result<Sandbox, String>>,
     /// Those still in use, whose code serves for other settings too.
     loaded: Mutex<Vec<Weak<Loaded>>>,
-}
-
-/// Whether `source` names a policy inside the binary, and not a file.
-pub fn is_builtin(source: &str) -> bool {
-    source.get(..8).is_some_and(|scheme| scheme.eq_ignore_ascii_case("builtin:"))
 }
 
 impl Version {
@@ -101,9 +95,7 @@ impl Library {
         if let Some(loaded) = in_use.iter().find(|it| it.version.module == module.digest) {
             return Ok(loaded.policy.compiled().clone());
         }
-        let sandbox = self.sandbox()?;
-        compiler::fill_cache(&self.state.path(CACHE), &module.bytes)?;
-        Ok(sandbox.compile(&module.bytes)?)
+        Ok(self.sandbox()?.compile(&module.bytes)?)
     }
 
     pub(super) fn configure(
@@ -135,8 +127,12 @@ impl Library {
         Ok(Module::new(source, read_module(&file, &self.state.path(""))?))
     }
 
+    pub(super) fn has(&self, version: &Version) -> bool {
+        is_builtin(&version.source) || self.state.path(&version.file()).exists()
+    }
+
     pub(super) fn keep(&self, module: &Module, version: &Version) -> anyhow::Result<()> {
-        if is_builtin(&module.source) || self.state.path(&version.file()).exists() {
+        if self.has(version) {
             return Ok(());
         }
         self.state.write(&version.file(), &module.bytes)
@@ -154,10 +150,8 @@ impl Library {
 
     fn sandbox(&self) -> anyhow::Result<&Sandbox> {
         let sandbox = self.sandbox.get_or_init(|| {
-            // Without a cache a start is slower, and nothing else.
-            let cache = self.state.path(CACHE);
-            let cache = create_private(&cache).is_ok().then_some(cache.as_path());
-            Sandbox::new(cache).map_err(|error| format!("{error:#}"))
+            let sandbox = Sandbox::new(Some(&self.state.path(CACHE)));
+            sandbox.map(Sandbox::compiling_in_child).map_err(|error| format!("{error:#}"))
         });
         sandbox.as_ref().map_err(|error| anyhow!("{error}"))
     }

@@ -1,4 +1,4 @@
-use std::{fs, path::Path};
+use std::fs;
 
 use serde_json::json;
 use usher_sandbox::{CallError, LoadError, Sandbox, componentize, limits, read_module};
@@ -92,18 +92,11 @@ fn a_module_is_read_from_a_builtin_or_a_relative_path() {
 }
 
 #[test]
-fn compiled_modules_are_cached_and_a_damaged_cache_is_harmless() {
-    fn damage_files(dir: &Path) -> usize {
-        let damage = |path: &Path| match path.is_dir() {
-            true => damage_files(path),
-            // The cache's own bookkeeping files, which have extensions, come and go.
-            false if path.extension().is_some() => 0,
-            false => fs::write(path, "damaged").map(|()| 1).unwrap(),
-        };
-        fs::read_dir(dir).unwrap().map(|entry| damage(&entry.unwrap().path())).sum()
-    }
+fn a_cached_module_is_not_compiled_again() {
     let (dir, module) = (tempfile::tempdir().unwrap(), WatGuest::default().module());
-    Sandbox::new(Some(dir.path())).unwrap().compile(&module).unwrap();
-    assert_eq!(damage_files(&dir.path().join("modules")), 1);
-    Sandbox::new(Some(dir.path())).unwrap().compile(&module).unwrap();
+    let sandbox = || Sandbox::new(Some(dir.path())).unwrap();
+    sandbox().compile(&module).unwrap();
+    // This program does not answer to the compiler's command, so a child could only fail.
+    sandbox().compiling_in_child().compile(&module).unwrap();
+    assert!(sandbox().compiling_in_child().compile(PROBE).is_err());
 }
