@@ -65,19 +65,19 @@ impl Node {
 
 #[tokio::test]
 async fn a_copy_that_comes_first_keeps_nothing_from_the_real_chain() -> Result<()> {
-    for name in ["p", "delegate"] {
+    for (name, target) in itertools::iproduct!(["p", "delegate"], ["kept", "unused"]) {
         let (node, real) = (Node::start().await?, Publisher::start(name).await?);
         let (kept, removed) = (add(&real, "kept"), add(&real, "removed"));
         let stranger = copier("stranger", &real, &[&kept, &removed]).await?;
         let removal = removal(&real);
         node.sync(&real).await?;
         stranger.break_block(removed.entries.unwrap(), Fault::Status(404));
-        carry(&stranger, &removal, "kept");
+        carry(&stranger, &removal, target);
         node.sync(&stranger).await?;
 
         carry(&real, &removal, "removed");
         node.sync(&real).await?;
-        assert!(node.holds(&kept).await? && !node.holds(&removed).await?, "{name}");
+        assert!(node.holds(&kept).await? && !node.holds(&removed).await?, "{name} {target}");
     }
     Ok(())
 }
