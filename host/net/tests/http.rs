@@ -9,6 +9,7 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::routing::{get, put};
 use bytes::Bytes;
+use futures::{FutureExt, StreamExt};
 use http::Request;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -37,6 +38,10 @@ impl Server {
                 std::iter::repeat_with(|| Ok::<_, std::io::Error>(Bytes::from(vec![0; 4096])));
             Body::from_stream(futures::stream::iter(chunks))
         };
+        let drip = async || {
+            let drop = |_| tokio::time::sleep(BRIEF / 10).map(|()| Ok::<_, String>("."));
+            Body::from_stream(futures::stream::iter(0..30).then(drop))
+        };
         let slow = async || {
             tokio::time::sleep(3 * BRIEF).await;
             "done"
@@ -48,6 +53,7 @@ impl Server {
         };
         let router = Router::new()
             .route("/echo", put(async |body: Bytes| body))
+            .route("/drip", get(drip))
             .route("/endless", get(endless))
             .route("/large", get(async || vec![0; LARGE]))
             .route("/slow", get(slow))
@@ -110,6 +116,34 @@ async fn slow_clients_are_cut_off_but_slow_handlers_are_not() {
     }
     // The answer ends only because the idle connection is closed.
     assert!(server.answer(b"GET /slow HTTP/1.1\r\n\r\n").await.ends_with("done"));
+}
+
+#[tokio::test]
+async fn a_client_that_closes_its_half_is_answered_unless_that_means_waiting() {
+    let server = Server::start(ServerLimits::default()).await;
+    let answer = async |request: &[u8]| {
+        let (mut stream, mut answer) = (server.open(b"").await, String::new());
+        // A server that is already waiting learns of the request and the end together.
+        tokio::time::sleep(BRIEF / 10).await;
+        stream.write_all(request).await.unwrap();
+        stream.shutdown().await.unwrap();
+        stream.read_to_string(&mut answer).await.unwrap();
+        answer
+    };
+    assert!(answer(b"PUT /echo HTTP/1.1\r\ncontent-length: 3\r\n\r\nabc").await.ends_with("abc"));
+    assert!(answer(b"GET /nothing HTTP/1.1\r\n\r\n").await.starts_with("HTTP/1.1 404"));
+    assert_eq!(answer(b"GET /slow HTTP/1.1\r\n\r\n").await, "");
+}
+
+#[tokio::test]
+async fn a_pipelined_request_does_not_cut_short_the_reply_before_it() {
+    let server = Server::start(ServerLimits { request_timeout: BRIEF, ..Default::default() }).await;
+    let (mut stream, mut answer) =
+        (server.open(b"GET /drip HTTP/1.1\r\n\r\n").await, String::new());
+    stream.read_u8().await.unwrap();
+    stream.write_all(b"GET /nothing HTTP/1.1\r\nconnection: close\r\n\r\n").await.unwrap();
+    stream.read_to_string(&mut answer).await.unwrap();
+    assert!(answer.contains("HTTP/1.1 404"), "{answer}");
 }
 
 #[tokio::test]

@@ -154,7 +154,7 @@ impl Server {
         _ = stream.set_nodelay(true);
         let watchdog = &guest.watchdog;
         let end = {
-            let io = TokioIo::new(Watched { stream: &mut stream, watchdog });
+            let io = TokioIo::new(Watched::new(&mut stream, watchdog));
             let service = service_fn(|request| self.respond(request, watchdog));
             let mut connection = pin!(
                 http1::Builder::new()

@@ -4,6 +4,7 @@
 //! which is much cheaper than setting a timer for each request.
 
 use std::io::{self, IoSlice};
+use std::mem;
 use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
@@ -79,16 +80,22 @@ impl Watchdog {
 
     fn wrote(&self) {
         self.answered.store(true, Relaxed);
-        if self.is(Phase::Idle) {
-            self.enter(Phase::Idle);
-        }
+        // Also while receiving, since the next request may be sent before this reply is read.
+        self.ticks.store(0, Relaxed);
     }
 }
 
 /// A stream that tells its watchdog of progress.
 pub(super) struct Watched<'a> {
-    pub(super) stream: &'a mut TcpStream,
-    pub(super) watchdog: &'a Watchdog,
+    stream: &'a mut TcpStream,
+    watchdog: &'a Watchdog,
+    has_ended: bool,
+}
+
+impl<'a> Watched<'a> {
+    pub(super) fn new(stream: &'a mut TcpStream, watchdog: &'a Watchdog) -> Self {
+        Self { stream, watchdog, has_ended: false }
+    }
 }
 
 impl AsyncRead for Watched<'_> {
@@ -98,6 +105,12 @@ impl AsyncRead for Watched<'_> {
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let result = ready!(Pin::new(&mut *self.stream).poll_read(cx, buf));
+        // hyper drops a request at the end of the stream. Go's server answers if it can without
+        // waiting, which clients such as netcat rely on, so the handler gets one turn first.
+        if result.is_ok() && buf.filled().is_empty() && !mem::replace(&mut self.has_ended, true) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         if self.watchdog.is(Phase::Idle) {
             self.watchdog.enter(Phase::Receiving);
         }
