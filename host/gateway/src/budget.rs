@@ -1,4 +1,4 @@
-//! A cap on the memory that large answers take together.
+//! Caps on the memory and the threads that large answers take together.
 
 use std::sync::{
     Arc,
@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use bytes::Bytes;
-use usher_net::Reply;
+use usher_net::{Crew, Reply};
 
 use crate::backend::Failure;
 
@@ -17,17 +17,26 @@ const SHARED_BYTES: usize = 256 << 20;
 /// What any lookup may hold, so that large ones cannot crowd out ordinary ones.
 const FREE_BYTES: usize = 64 << 10;
 
-pub(crate) struct Budget(Arc<AtomicUsize>);
+/// Holding more than this, a lookup takes long enough to hold up others.
+const LARGE_BYTES: usize = 256 << 10;
+
+pub(crate) struct Budget(Arc<Common>);
+
+struct Common {
+    bytes: AtomicUsize,
+    crew: Crew,
+}
 
 /// What one request holds. It is given back on drop.
 pub(crate) struct Share {
-    budget: Arc<AtomicUsize>,
+    budget: Arc<Common>,
     held: AtomicUsize,
 }
 
 impl Budget {
     pub(crate) fn new() -> Self {
-        Self(Arc::default())
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self(Arc::new(Common { bytes: AtomicUsize::new(0), crew: Crew::new("large-merge", cores) }))
     }
 
     pub(crate) fn share(&self) -> Share {
@@ -51,10 +60,21 @@ impl Share {
         Ok(body)
     }
 
+    /// Does `work` on what is held: here if that is little, and otherwise in its turn elsewhere.
+    pub(crate) async fn work<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        match self.held.load(Relaxed) > LARGE_BYTES {
+            true => Box::pin(self.budget.crew.run(work)).await,
+            false => work(),
+        }
+    }
+
     pub(crate) fn charge(&self, bytes: usize) -> Result<(), Failure> {
         let before = self.held.fetch_add(bytes, Relaxed);
         let cost = over_allowance(before + bytes) - over_allowance(before);
-        if cost > 0 && self.budget.fetch_add(cost, Relaxed) + cost > SHARED_BYTES {
+        if cost > 0 && self.budget.bytes.fetch_add(cost, Relaxed) + cost > SHARED_BYTES {
             return Err(Failure::Busy);
         }
         Ok(())
@@ -63,7 +83,7 @@ impl Share {
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.budget.fetch_sub(over_allowance(*self.held.get_mut()), Relaxed);
+        self.budget.bytes.fetch_sub(over_allowance(*self.held.get_mut()), Relaxed);
     }
 }
 

@@ -27,7 +27,7 @@ use crate::{
     Gateway,
     backend::{Backend, Failure},
     budget::{MAX_ANSWER_BYTES, Share},
-    merge::Merge,
+    merge::{Merge, Parsed},
     metrics::Verdict,
 };
 
@@ -64,7 +64,7 @@ struct Question {
     accept: &'static str,
     limits: CallLimits,
     merge: Mutex<Merge>,
-    share: Arc<Share>,
+    share: Share,
 }
 
 impl Gather {
@@ -75,14 +75,13 @@ impl Gather {
             Format::Ndjson => (NDJSON, gateway.options.stream_timeout),
         };
         let path = format!("/multihash/{}", base58::encode(lookup.multihash()));
-        let (providers, share) = (gateway.directory.latest(), Arc::new(gateway.budget.share()));
         let question = Arc::new(Question {
             multihash: lookup.multihash().into(),
             path: path.try_into().expect("base58 is fit for a path"),
             accept,
             limits: CallLimits { timeout, max_bytes: MAX_ANSWER_BYTES },
-            merge: Mutex::new(Merge::new(members.lookups.len(), providers, share.clone())),
-            share,
+            merge: Mutex::new(Merge::new(members.lookups.len(), gateway.directory.latest())),
+            share: gateway.budget.share(),
         });
         let asked = question.clone();
         let calls = async move {
@@ -108,8 +107,12 @@ impl Gather {
         if !self.calls.is_terminated() {
             (&mut self.calls).await;
         }
-        let mut merge = self.question.merge.lock();
-        merge.write_to(&mut answer);
+        let write = move |question: &Question| {
+            question.merge.lock().write_last_to(&mut answer);
+            answer
+        };
+        let answer = self.question.work(write).await;
+        let merge = self.question.merge.lock();
         let (verdict, cache_control) = match (answer.is_empty(), merge.tally.is_complete()) {
             (true, false) => return (Verdict::Outage, merge.tally.outage().map(Body::from)),
             (true, true) => (Verdict::Miss, &gateway.options.cache_misses),
@@ -155,37 +158,57 @@ impl Gather {
 }
 
 impl Question {
-    async fn put_to(&self, position: usize, backend: &Arc<Backend>) {
+    async fn put_to(self: &Arc<Self>, position: usize, backend: &Arc<Backend>) {
         let read = |response| self.read(position, response);
         let outcome = backend.ask(&self.path, self.accept, self.limits, read).await;
         self.merge.lock().tally.add(&outcome);
     }
 
     /// A backend may answer in either format, whichever was asked for.
-    async fn read(&self, position: usize, response: Response<Reply>) -> Result<(), Failure> {
+    async fn read(
+        self: &Arc<Self>,
+        position: usize,
+        response: Response<Reply>,
+    ) -> Result<(), Failure> {
         let media_type = response.headers().get(CONTENT_TYPE).map(|value| value.as_bytes());
         let media_type = media_type.and_then(|value| value.get(..NDJSON.len()));
         if media_type.is_some_and(|value| value.eq_ignore_ascii_case(NDJSON.as_bytes())) {
             return self.read_lines(position, response.into_body()).await;
         }
         let body = self.share.body(response.into_body()).await?;
-        self.merge.lock().read_document(position, &self.multihash, &body)
+        let parsed = self.work(move |it| Parsed::document(&body, &it.multihash, &it.share)).await;
+        self.merge.lock().add(position, parsed)
     }
 
-    async fn read_lines(&self, position: usize, mut reply: Reply) -> Result<(), Failure> {
+    async fn read_lines(
+        self: &Arc<Self>,
+        position: usize,
+        mut reply: Reply,
+    ) -> Result<(), Failure> {
         let (mut unread, mut outcome) = (Vec::new(), Ok(()));
         while let Some(chunk) = self.share.chunk(&mut reply).await? {
             let whole_lines =
                 chunk.iter().rposition(|&byte| byte == b'\n').map(|at| unread.len() + at);
             unread.extend_from_slice(&chunk);
             if let Some(end) = whole_lines {
-                outcome = outcome.and(self.merge.lock().read_lines(position, &unread[..end]));
-                unread.drain(..=end);
+                let rest = unread.split_off(end + 1);
+                let lines = std::mem::replace(&mut unread, rest);
+                let parsed = self.work(move |it| Parsed::lines(&lines, &it.share)).await;
+                outcome = outcome.and(self.merge.lock().add(position, parsed));
             }
             if unread.len() > MAX_LINE_BYTES {
                 return Err(Failure::invalid("a line does not end"));
             }
         }
-        outcome.and(self.merge.lock().read_lines(position, &unread))
+        let parsed = Parsed::lines(&unread, &self.share);
+        outcome.and(self.merge.lock().add(position, parsed))
+    }
+
+    async fn work<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> T {
+        let question = self.clone();
+        self.share.work(move || work(&question)).await
     }
 }

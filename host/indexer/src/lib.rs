@@ -15,6 +15,7 @@ mod ledger;
 mod lookup;
 mod node;
 mod options;
+mod readers;
 mod store;
 mod sync;
 mod writer;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Context;
 use futures::StreamExt;
 use tokio::runtime::Runtime;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 use usher_ipni::{Announce, PeerId};
@@ -18,6 +18,7 @@ use usher_net::{CancellationToken, ServerLimits};
 use crate::disk::Disk;
 use crate::ledger::Txn;
 use crate::lookup::Lookups;
+use crate::readers::Readers;
 use crate::store::{self, CHECKPOINT_BYTES, Folder, Store};
 use crate::sync::{self, Activity, Schedule, Sources, Transport};
 use crate::writer::Writer;
@@ -26,7 +27,6 @@ use crate::{Options, api, housekeeping};
 /// A checkpoint briefly stores its data twice, which a small capacity must have room for.
 const CHECKPOINTS_PER_CAPACITY: u64 = 64;
 const MIN_CHECKPOINT_BYTES: u64 = 256 << 10;
-const MAX_LONG_READS: usize = 8;
 /// Gossip announces being written at once.
 const MAX_GOSSIP_IN_HAND: usize = 1024;
 
@@ -48,7 +48,7 @@ pub(crate) struct Shared {
     pub(crate) writer: Writer,
     pub(crate) disk: Disk,
     pub(crate) lookups: Lookups,
-    pub(crate) long_reads: Arc<Semaphore>,
+    pub(crate) readers: Readers,
     pub(crate) schedule: Schedule,
     pub(crate) transport: Transport,
     pub(crate) sources: Sources,
@@ -89,7 +89,7 @@ impl Indexer {
             writer,
             disk: Disk::new(&options),
             lookups: Lookups::default(),
-            long_reads: Semaphore::new(MAX_LONG_READS).into(),
+            readers: Readers::default(),
             schedule: Schedule::new(sync_runtime.handle().clone()),
             transport: Transport::new(p2p, options.allow_private_publishers, options.data.clone()),
             sources: Sources::default(),

@@ -6,6 +6,7 @@
 
 mod client;
 mod connector;
+mod crew;
 mod listen;
 pub mod logs;
 pub mod metrics;
@@ -16,6 +17,7 @@ mod text;
 mod watch;
 
 pub use client::{CallError, CallLimits, Client, Reply};
+pub use crew::Crew;
 pub use listen::{InvalidListenAddr, ListenAddr};
 pub use server::{ServerLimits, raise_descriptor_limit, serve};
 pub use signal::shutdown_signal;

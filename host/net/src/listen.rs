@@ -78,6 +78,9 @@ impl ListenAddr {
         let addr = addrs.min_by_key(SocketAddr::is_ipv6).context("the name has no address")?;
         let socket = if addr.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
         socket.set_reuseaddr(true)?;
+        // Connections inherit this. Without it the kernel holds megabytes for each slow reader.
+        #[cfg(target_os = "linux")]
+        socket2::SockRef::from(&socket).set_tcp_notsent_lowat(128 << 10)?;
         socket.bind(addr)?;
         Ok(socket.listen(BACKLOG)?)
     }

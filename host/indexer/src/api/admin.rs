@@ -19,9 +19,10 @@ use usher_ipni::admin::{HandoffRequest, PublisherStats, Status, UnfreezeRequest,
 use usher_ipni::{Addr, PeerId};
 
 use super::{Failure, Node, Param, Reply, Router};
-use super::{bad_request, health, json, json_unless_empty, metrics, reading};
+use super::{bad_request, health, json, json_unless_empty, metrics};
 use crate::ledger::{Chain, Ledger, Refusal, Txn};
 use crate::node::Shared;
+use crate::readers::Reading;
 use crate::sync::Rejection;
 use crate::{now, store};
 
@@ -140,12 +141,13 @@ async fn list_chains<T: serde::Serialize + 'static>(
     shared: Arc<Shared>,
     entry: fn(&Shared, &Chain) -> store::Result<Option<T>>,
 ) -> Reply {
-    reading(shared, move |shared| {
-        let entries = shared.store.chains().map(|chain| entry(shared, &chain?));
-        let entries: Vec<T> = entries.flatten_ok().try_collect()?;
-        Ok(json_unless_empty(&entries, entries.is_empty()))
-    })
-    .await
+    Reading::Admin
+        .run(&shared, move |shared| {
+            let entries = shared.store.chains().map(|chain| entry(shared, &chain?));
+            let entries: Vec<T> = entries.flatten_ok().try_collect()?;
+            Ok(json_unless_empty(&entries, entries.is_empty()))
+        })
+        .await
 }
 
 async fn assign(Pooled(shared): Pooled, Param(publisher): Param<PeerId>) -> Done {
@@ -232,12 +234,13 @@ async fn sync(
 }
 
 async fn publishers(State(shared): Node) -> Reply {
-    reading(shared, |shared| {
-        let chains = shared.store.chains().filter_ok(|chain| !chain.is_stranger());
-        let all: Vec<_> = chains.map(|chain| publisher_stats(shared, &chain?)).try_collect()?;
-        Ok(json(&all))
-    })
-    .await
+    Reading::Admin
+        .run(&shared, |shared| {
+            let chains = shared.store.chains().filter_ok(|chain| !chain.is_stranger());
+            let all: Vec<_> = chains.map(|chain| publisher_stats(shared, &chain?)).try_collect()?;
+            Ok(json(&all))
+        })
+        .await
 }
 
 async fn publisher(State(shared): Node, Param(publisher): Param<PeerId>) -> Reply {

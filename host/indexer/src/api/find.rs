@@ -10,12 +10,11 @@ use usher_ipni::PeerId;
 use usher_ipni::find::{ProviderInfo, Stats};
 use usher_ipni::lookup::{Lookup, ROUTES, preflight_response};
 
-use super::{
-    Failure, Node, Param, Reply, Router, ad_status, health, json, reading_in_turn, respond,
-};
+use super::{Failure, Node, Param, Reply, Router, ad_status, health, json, respond};
 use crate::ledger::{Chain, Dossier, Ledger, provider_info, provider_infos};
 use crate::lookup;
 use crate::node::Shared;
+use crate::readers::Reading;
 
 pub(crate) fn router() -> Router {
     let router = Router::new()
@@ -44,25 +43,28 @@ async fn look_up(State(shared): Node, request: Request) -> Reply {
 }
 
 async fn providers(State(shared): Node) -> Reply {
-    reading_in_turn(shared, |shared| {
-        let is_listed =
-            |chain: &Chain| !shared.options.use_assigner || chain.assignment().is_some();
-        let mut infos = provider_infos(&shared.store, is_listed)?;
-        infos.iter_mut().for_each(|info| add_error(shared, info));
-        Ok(json(&infos))
-    })
-    .await
+    Reading::Scan
+        .run(&shared, |shared| {
+            let is_listed =
+                |chain: &Chain| !shared.options.use_assigner || chain.assignment().is_some();
+            let mut infos = provider_infos(&shared.store, is_listed)?;
+            infos.iter_mut().for_each(|info| add_error(shared, info));
+            Ok(json(&infos))
+        })
+        .await
 }
 
 async fn provider(State(shared): Node, Param(id): Param<PeerId>) -> Reply {
-    reading_in_turn(shared, move |shared| {
-        let info =
-            provider_info(&shared.store, id)?.filter(|_| !shared.options.block.contains(&id));
-        let mut info = info.ok_or(Failure(StatusCode::NOT_FOUND, "provider not found".into()))?;
-        add_error(shared, &mut info);
-        Ok(json(&info))
-    })
-    .await
+    Reading::Scan
+        .run(&shared, move |shared| {
+            let info =
+                provider_info(&shared.store, id)?.filter(|_| !shared.options.block.contains(&id));
+            let mut info =
+                info.ok_or(Failure(StatusCode::NOT_FOUND, "provider not found".into()))?;
+            add_error(shared, &mut info);
+            Ok(json(&info))
+        })
+        .await
 }
 
 fn add_error(shared: &Shared, info: &mut ProviderInfo) {
@@ -71,7 +73,9 @@ fn add_error(shared: &Shared, info: &mut ProviderInfo) {
 }
 
 async fn dossier(State(shared): Node, Param(publisher): Param<PeerId>) -> Reply {
-    reading_in_turn(shared, move |shared| Ok(json(&Dossier::of(&shared.store, publisher)?))).await
+    Reading::Scan
+        .run(&shared, move |shared| Ok(json(&Dossier::of(&shared.store, publisher)?)))
+        .await
 }
 
 async fn stats(State(shared): Node) -> Reply {

@@ -10,7 +10,8 @@ use http::StatusCode;
 use usher_ipni::{Announce, PeerId};
 
 use super::{Failure, Node, Param, Reply, Router};
-use super::{ad_status, bad_request, health, json_unless_empty, reading_in_turn};
+use super::{ad_status, bad_request, health, json_unless_empty};
+use crate::readers::Reading;
 use crate::sync;
 
 pub(crate) fn router() -> Router {
@@ -30,11 +31,12 @@ async fn announce(State(shared): Node, body: Bytes) -> Result<StatusCode, Failur
 }
 
 async fn statuses(State(shared): Node) -> Reply {
-    reading_in_turn(shared, |shared| {
-        let statuses = BTreeMap::from_iter(shared.activity.statuses(None));
-        Ok(json_unless_empty(&statuses, statuses.is_empty()))
-    })
-    .await
+    Reading::Scan
+        .run(&shared, |shared| {
+            let statuses = BTreeMap::from_iter(shared.activity.statuses(None));
+            Ok(json_unless_empty(&statuses, statuses.is_empty()))
+        })
+        .await
 }
 
 async fn status(State(shared): Node, Param(publisher): Param<PeerId>) -> Response {

@@ -24,8 +24,9 @@ pub(crate) use self::metrics::Requests;
 pub(crate) use self::{admin::router as admin, find::router as find, ingest::router as ingest};
 use crate::ledger::{self, Refusal};
 use crate::node::Shared;
+use crate::readers::Reading;
+use crate::store;
 use crate::sync::Rejection;
-use crate::{lookup, store};
 
 type Router = axum::Router<Arc<Shared>>;
 type Node = State<Arc<Shared>>;
@@ -65,22 +66,6 @@ fn json_unless_empty(body: &impl Serialize, is_empty: bool) -> Response {
     if is_empty { StatusCode::NO_CONTENT.into_response() } else { json(body) }
 }
 
-/// Runs a read that may scan many records, away from the serving threads.
-async fn reading(
-    shared: Arc<Shared>,
-    read: impl FnOnce(&Shared) -> Reply + Send + 'static,
-) -> Reply {
-    tokio::task::spawn_blocking(move || read(&shared)).await.map_err(|_| store::Error::Closed)?
-}
-
-/// The same for a port that anyone can call, where only a few run at once.
-async fn reading_in_turn(
-    shared: Arc<Shared>,
-    read: impl FnOnce(&Shared) -> Reply + Send + 'static,
-) -> Reply {
-    lookup::in_turn(&shared, &shared.long_reads, read).await
-}
-
 async fn health() -> Response {
     respond(text_response(StatusCode::OK, concat!("ready usher ", env!("CARGO_PKG_VERSION"))))
 }
@@ -89,8 +74,8 @@ async fn ad_status(State(shared): Node, Param(ad): Param<Cid>) -> Reply {
     if !matches!(ad.codec(), Cid::DAG_JSON | Cid::DAG_CBOR) {
         return Err(bad_request("not the CID of an advertisement, which is dag-json or dag-cbor"));
     }
-    let status = move |shared: &Shared| Ok(json(&ledger::ad_status(&shared.store, ad)?));
-    let mut response = reading(shared, status).await?;
+    let status = move |shared: &Shared| ledger::ad_status(&shared.store, ad);
+    let mut response = json(&Reading::Point.run(&shared, status).await?);
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     Ok(response)
 }

@@ -6,47 +6,33 @@ mod strain;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
 use usher_ipni::lookup::{Answer, Lookup};
 
 use self::{render::Renderer, strain::Strain};
 use crate::node::Shared;
-use crate::store::{Error, Fingerprint, Records, Result};
+use crate::readers::Reading;
+use crate::store::{Fingerprint, Records, Result};
 
 /// A lookup stops at whichever of these it reaches first.
 const LARGEST: Size = Size { values: 100_000, bytes: 32 << 20 };
 /// A lookup beyond either of these takes long enough to hold up other requests.
 const SMALL: Size = Size { values: 64, bytes: 256 << 10 };
-const SMALL_AT_ONCE: usize = 128;
-const LARGE_AT_ONCE: usize = 4;
 
 struct Size {
     values: usize,
     bytes: usize,
 }
 
+#[derive(Default)]
 pub(crate) struct Lookups {
     renderer: Renderer,
     strain: Strain,
-    small_turns: Arc<Semaphore>,
-    large_turns: Arc<Semaphore>,
 }
 
 /// The results of a lookup, as far as a [`Size`] allows.
 struct Found {
     answer: Answer,
     is_cut_short: bool,
-}
-
-impl Default for Lookups {
-    fn default() -> Self {
-        Self {
-            renderer: Renderer::default(),
-            strain: Strain::default(),
-            small_turns: Semaphore::new(SMALL_AT_ONCE).into(),
-            large_turns: Semaphore::new(LARGE_AT_ONCE).into(),
-        }
-    }
 }
 
 /// Handing a lookup to another thread costs more than one that finds its blocks in memory, so it
@@ -62,7 +48,7 @@ pub(crate) async fn find(shared: &Arc<Shared>, lookup: Lookup) -> Result<Answer>
         shared.lookups.strain.timed(|| gather(shared, fingerprint, answer, SMALL))
     };
     let found = match lookups.strain.is_high() {
-        true => in_turn(shared, &lookups.small_turns, small).await?,
+        true => Reading::Point.run(shared, small).await?,
         false => small(shared)?,
     };
     if !found.is_cut_short {
@@ -70,7 +56,7 @@ pub(crate) async fn find(shared: &Arc<Shared>, lookup: Lookup) -> Result<Answer>
     }
     drop(found);
     let large = move |shared: &Shared| gather(shared, fingerprint, lookup.answer(), LARGEST);
-    Ok(in_turn(shared, &lookups.large_turns, large).await?.answer)
+    Ok(Reading::LargeLookup.run(shared, large).await?.answer)
 }
 
 fn gather(shared: &Shared, of: Fingerprint, mut answer: Answer, most: Size) -> Result<Found> {
@@ -90,18 +76,4 @@ fn gather(shared: &Shared, of: Fingerprint, mut answer: Answer, most: Size) -> R
         }
     }
     Ok(Found { answer, is_cut_short: false })
-}
-
-/// Runs `read` where it may block. It keeps its turn to the end, even if the client hangs up.
-pub(crate) async fn in_turn<T: Send + 'static, E: From<Error> + Send + 'static>(
-    shared: &Arc<Shared>,
-    turns: &Arc<Semaphore>,
-    read: impl FnOnce(&Shared) -> Result<T, E> + Send + 'static,
-) -> Result<T, E> {
-    let (shared, turn) = (shared.clone(), turns.clone().acquire_owned().await);
-    let reading = tokio::task::spawn_blocking(move || {
-        let _turn = turn;
-        read(&shared)
-    });
-    reading.await.map_err(|_| Error::Closed)?
 }

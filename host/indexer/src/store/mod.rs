@@ -44,7 +44,7 @@ pub(crate) const CHECKPOINT_BYTES: u64 = 20 << 20;
 
 /// Bytes that are cheap to clone.
 pub(crate) type Blob = lsm_tree::Slice;
-pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+pub(crate) type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Error {
