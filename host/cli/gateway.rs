@@ -47,11 +47,11 @@ pub(crate) struct Args {
     providers_refresh: Duration,
     /// The Cache-Control header of a complete answer with results
     #[arg(long, env = "DELEGATED_ROUTING_CACHE_CONTROL_SUCCESS_HEADER", value_name = "HEADER")]
-    #[arg(default_value = "public, max-age=300, stale-while-revalidate=60, stale-if-error=120")]
+    #[arg(default_value = usher_ipni::lookup::CACHE_HITS)]
     cache_hits: HeaderValue,
     /// The Cache-Control header of a miss, and of provider records
     #[arg(long, env = "DELEGATED_ROUTING_CACHE_CONTROL_NOT_FOUND_HEADER", value_name = "HEADER")]
-    #[arg(default_value = "public, max-age=15")]
+    #[arg(default_value = usher_ipni::lookup::CACHE_MISSES)]
     cache_misses: HeaderValue,
     #[command(flatten)]
     indexstar: IndexstarOnly,

@@ -195,6 +195,7 @@ async fn only_a_miss_that_every_backend_reports_is_a_miss() {
         a.on("/multihash/", document(&[&result("left", "AAAA")]));
         let partial = Some("failed=1, pending=0, backends=2");
         assert_eq!(labels(&look_up(&gateway).await), (200, "no-store", partial));
+        assert_eq!(labels(&get(&gateway, &routing).await), (200, "no-store", partial));
     }
 }
 

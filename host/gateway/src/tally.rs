@@ -45,8 +45,8 @@ impl Tally {
         let Self { backends, answered, failed, .. } = self;
         let pending = backends - answered - failed;
         let counts = format!("failed={failed}, pending={pending}, backends={backends}");
+        headers.insert(header::CACHE_CONTROL, NO_STORE);
         headers.extend([
-            (header::CACHE_CONTROL, NO_STORE),
             (PARTIAL, counts.try_into().expect("the counts are ASCII")),
             (header::ACCESS_CONTROL_EXPOSE_HEADERS, PARTIAL.into()),
         ]);

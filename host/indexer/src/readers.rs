@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tokio::sync::Semaphore;
 use usher_net::Crew;
 
 use crate::node::Shared;
@@ -19,13 +20,32 @@ pub(crate) enum Reading {
     Admin,
 }
 
-pub(crate) struct Readers([Crew; 4]);
+/// Too many requests of one kind are waiting.
+#[derive(Debug, thiserror::Error)]
+#[error("too many such requests at once; try again shortly")]
+pub(crate) struct Busy;
+
+/// In the order of [`Reading`].
+pub(crate) struct Readers([Line; 4]);
+
+struct Line {
+    crew: Crew,
+    places: Semaphore,
+}
 
 impl Default for Readers {
-    /// In the order of [`Reading`].
     fn default() -> Self {
-        let crews = [("point-read", 128), ("large-lookup", 4), ("scan", 8), ("admin-read", 16)];
-        Self(crews.map(|(name, size)| Crew::new(name, size)))
+        let line = |name, threads, places| Line {
+            crew: Crew::new(name, threads),
+            places: Semaphore::new(places),
+        };
+        // A request that waits keeps its connection, so slow kinds must not be able to fill a port.
+        Self([
+            line("point-read", 128, Semaphore::MAX_PERMITS),
+            line("large-lookup", 4, 512),
+            line("scan", 8, 512),
+            line("admin-read", 16, Semaphore::MAX_PERMITS),
+        ])
     }
 }
 
@@ -34,8 +54,9 @@ impl Reading {
         self,
         shared: &Arc<Shared>,
         read: impl FnOnce(&Shared) -> T + Send + 'static,
-    ) -> T {
-        let owned = shared.clone();
-        shared.readers.0[self as usize].run(move || read(&owned)).await
+    ) -> Result<T, Busy> {
+        let (line, shared) = (&shared.readers.0[self as usize], shared.clone());
+        let _place = line.places.try_acquire().map_err(|_| Busy)?;
+        Ok(line.crew.run(move || read(&shared)).await)
     }
 }

@@ -1,9 +1,11 @@
 //! Opening connections: name lookup, an optional filter on addresses, and TLS on demand.
 
+use std::collections::HashMap;
 use std::error::Error;
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -13,6 +15,7 @@ use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::dns::Name;
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::OnceCell;
 use tower::Service;
@@ -21,6 +24,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) type BoxError = Box<dyn Error + Send + Sync>;
 pub(crate) type Stream = MaybeHttpsStream<TokioIo<TcpStream>>;
+type Lookup = OnceCell<Result<Vec<SocketAddr>, Arc<io::Error>>>;
 type Pending<T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send>>;
 
 /// The address filter refused every address of a host.
@@ -37,7 +41,7 @@ pub(crate) struct Connector {
 
 impl Connector {
     pub(crate) fn new(allows: impl Fn(IpAddr) -> bool + Send + Sync + 'static) -> Self {
-        let resolver = Resolver { allows: Arc::new(allows) };
+        let resolver = Resolver { allows: Arc::new(allows), under_way: Arc::default() };
         let mut http = HttpConnector::new_with_resolver(resolver.clone());
         http.enforce_http(false);
         http.set_nodelay(true);
@@ -66,9 +70,27 @@ impl Connector {
 #[derive(Clone)]
 struct Resolver {
     allows: Arc<dyn Fn(IpAddr) -> bool + Send + Sync>,
+    /// Each lookup takes a thread, so connections that open together share one.
+    under_way: Arc<Mutex<HashMap<Name, Weak<Lookup>>>>,
 }
 
 impl Resolver {
+    async fn look_up(&self, name: Name) -> Result<Vec<SocketAddr>, Arc<io::Error>> {
+        let lookup = self.join(&name);
+        let ask = async || Ok(lookup_host((name.as_str(), 0)).await?.collect());
+        lookup.get_or_init(ask).await.clone()
+    }
+
+    fn join(&self, name: &Name) -> Arc<Lookup> {
+        let mut under_way = self.under_way.lock();
+        under_way.retain(|_, lookup| lookup.strong_count() > 0);
+        under_way.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let lookup = Arc::default();
+            under_way.insert(name.clone(), Arc::downgrade(&lookup));
+            lookup
+        })
+    }
+
     fn filter(&self, addrs: Vec<SocketAddr>) -> Result<Vec<SocketAddr>, Forbidden> {
         let (allowed, refused): (Vec<_>, Vec<_>) =
             addrs.into_iter().partition(|addr| (self.allows)(addr.ip().to_canonical()));
@@ -91,8 +113,27 @@ impl Service<Name> for Resolver {
     fn call(&mut self, name: Name) -> Self::Future {
         let resolver = self.clone();
         Box::pin(async move {
-            let addrs = lookup_host((name.as_str(), 0)).await?.collect();
+            let addrs = resolver.look_up(name).await?;
             Ok(resolver.filter(addrs)?.into_iter())
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lookup_is_shared_while_it_is_under_way_and_then_forgotten() {
+        let resolver = Connector::new(|_| true).resolver;
+        let [a, b] = ["a.example", "b.example"].map(|name| name.parse().unwrap());
+        let first = resolver.join(&a);
+        assert!(
+            Arc::ptr_eq(&first, &resolver.join(&a)) && !Arc::ptr_eq(&first, &resolver.join(&b))
+        );
+        first.set(Ok(Vec::new())).unwrap();
+        drop(first);
+        assert!(resolver.join(&a).get().is_none());
+        assert_eq!(resolver.under_way.lock().len(), 1);
     }
 }

@@ -147,7 +147,7 @@ async fn list_chains<T: serde::Serialize + 'static>(
             let entries: Vec<T> = entries.flatten_ok().try_collect()?;
             Ok(json_unless_empty(&entries, entries.is_empty()))
         })
-        .await
+        .await?
 }
 
 async fn assign(Pooled(shared): Pooled, Param(publisher): Param<PeerId>) -> Done {
@@ -240,7 +240,7 @@ async fn publishers(State(shared): Node) -> Reply {
             let all: Vec<_> = chains.map(|chain| publisher_stats(shared, &chain?)).try_collect()?;
             Ok(json(&all))
         })
-        .await
+        .await?
 }
 
 async fn publisher(State(shared): Node, Param(publisher): Param<PeerId>) -> Reply {

@@ -37,7 +37,7 @@ async fn look_up(State(shared): Node, request: Request) -> Reply {
         Ok(lookup) => lookup,
         Err(refusal) => return Ok(respond(refusal.response())),
     };
-    let answer = lookup::find(&shared, lookup).await?;
+    let answer = lookup::find::<Failure>(&shared, lookup).await?;
     if answer.is_empty() { &shared.requests.misses } else { &shared.requests.hits }.inc();
     Ok(respond(answer.finish()))
 }
@@ -51,7 +51,7 @@ async fn providers(State(shared): Node) -> Reply {
             infos.iter_mut().for_each(|info| add_error(shared, info));
             Ok(json(&infos))
         })
-        .await
+        .await?
 }
 
 async fn provider(State(shared): Node, Param(id): Param<PeerId>) -> Reply {
@@ -64,7 +64,7 @@ async fn provider(State(shared): Node, Param(id): Param<PeerId>) -> Reply {
             add_error(shared, &mut info);
             Ok(json(&info))
         })
-        .await
+        .await?
 }
 
 fn add_error(shared: &Shared, info: &mut ProviderInfo) {
@@ -75,7 +75,7 @@ fn add_error(shared: &Shared, info: &mut ProviderInfo) {
 async fn dossier(State(shared): Node, Param(publisher): Param<PeerId>) -> Reply {
     Reading::Scan
         .run(&shared, move |shared| Ok(json(&Dossier::of(&shared.store, publisher)?)))
-        .await
+        .await?
 }
 
 async fn stats(State(shared): Node) -> Reply {

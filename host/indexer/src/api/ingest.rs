@@ -36,7 +36,7 @@ async fn statuses(State(shared): Node) -> Reply {
             let statuses = BTreeMap::from_iter(shared.activity.statuses(None));
             Ok(json_unless_empty(&statuses, statuses.is_empty()))
         })
-        .await
+        .await?
 }
 
 async fn status(State(shared): Node, Param(publisher): Param<PeerId>) -> Response {

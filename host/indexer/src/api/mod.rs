@@ -24,7 +24,7 @@ pub(crate) use self::metrics::Requests;
 pub(crate) use self::{admin::router as admin, find::router as find, ingest::router as ingest};
 use crate::ledger::{self, Refusal};
 use crate::node::Shared;
-use crate::readers::Reading;
+use crate::readers::{Busy, Reading};
 use crate::store;
 use crate::sync::Rejection;
 
@@ -75,7 +75,7 @@ async fn ad_status(State(shared): Node, Param(ad): Param<Cid>) -> Reply {
         return Err(bad_request("not the CID of an advertisement, which is dag-json or dag-cbor"));
     }
     let status = move |shared: &Shared| ledger::ad_status(&shared.store, ad);
-    let mut response = json(&Reading::Point.run(&shared, status).await?);
+    let mut response = json(&Reading::Point.run(&shared, status).await??);
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     Ok(response)
 }
@@ -93,6 +93,12 @@ impl IntoResponse for Failure {
 impl From<store::Error> for Failure {
     fn from(error: store::Error) -> Self {
         Self(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+    }
+}
+
+impl From<Busy> for Failure {
+    fn from(busy: Busy) -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, busy.to_string())
     }
 }
 

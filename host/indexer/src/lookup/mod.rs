@@ -10,8 +10,8 @@ use usher_ipni::lookup::{Answer, Lookup};
 
 use self::{render::Renderer, strain::Strain};
 use crate::node::Shared;
-use crate::readers::Reading;
-use crate::store::{Fingerprint, Records, Result};
+use crate::readers::{Busy, Reading};
+use crate::store::{self, Fingerprint, Records};
 
 /// A lookup stops at whichever of these it reaches first.
 const LARGEST: Size = Size { values: 100_000, bytes: 32 << 20 };
@@ -37,7 +37,10 @@ struct Found {
 
 /// Handing a lookup to another thread costs more than one that finds its blocks in memory, so it
 /// is done only for large ones, or while reads are seen to be slow.
-pub(crate) async fn find(shared: &Arc<Shared>, lookup: Lookup) -> Result<Answer> {
+pub(crate) async fn find<E>(shared: &Arc<Shared>, lookup: Lookup) -> Result<Answer, E>
+where
+    E: From<Busy> + From<store::Error>,
+{
     let (store, lookups) = (&shared.store, &shared.lookups);
     let fingerprint = store.hasher().fingerprint(lookup.multihash());
     if store.surely_lacks(fingerprint) {
@@ -48,7 +51,7 @@ pub(crate) async fn find(shared: &Arc<Shared>, lookup: Lookup) -> Result<Answer>
         shared.lookups.strain.timed(|| gather(shared, fingerprint, answer, SMALL))
     };
     let found = match lookups.strain.is_high() {
-        true => Reading::Point.run(shared, small).await?,
+        true => Reading::Point.run(shared, small).await??,
         false => small(shared)?,
     };
     if !found.is_cut_short {
@@ -56,10 +59,15 @@ pub(crate) async fn find(shared: &Arc<Shared>, lookup: Lookup) -> Result<Answer>
     }
     drop(found);
     let large = move |shared: &Shared| gather(shared, fingerprint, lookup.answer(), LARGEST);
-    Ok(Reading::LargeLookup.run(shared, large).await?.answer)
+    Ok(Reading::LargeLookup.run(shared, large).await??.answer)
 }
 
-fn gather(shared: &Shared, of: Fingerprint, mut answer: Answer, most: Size) -> Result<Found> {
+fn gather(
+    shared: &Shared,
+    of: Fingerprint,
+    mut answer: Answer,
+    most: Size,
+) -> store::Result<Found> {
     let values = shared.store.values(of, most.values + 1)?;
     let (mut seen, mut bytes) = (HashSet::new(), 0);
     for (count, &id) in values.iter().enumerate() {

@@ -24,7 +24,9 @@ async fn content_is_found_by_cid_as_ndjson_and_by_delegated_routing() -> Result<
     let contexts: Vec<_> = lines.map(|result| result.unwrap().context_id).collect();
     assert_eq!(contexts, ["one", "two"]);
 
-    let routes: Value = get_json(&node.find(&format!("/routing/v1/providers/{cid}"))).await?;
+    let reply = call("GET", &node.find(&format!("/routing/v1/providers/{cid}")), "").await?;
+    assert!(reply.headers()["cache-control"].to_str()?.starts_with("public, max-age=300"));
+    let routes: Value = serde_json::from_slice(reply.body())?;
     assert_eq!(routes["Providers"].as_array().unwrap().len(), 1);
     assert_eq!(routes["Providers"][0]["ID"], p.id().to_string());
     assert_eq!(get_json::<Stats>(&node.find("/stats")).await?.entries_count, 2);

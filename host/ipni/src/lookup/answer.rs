@@ -6,7 +6,7 @@ use base64::Engine;
 use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
 
-use super::{Format, Lookup, METHODS, TEXT, response};
+use super::{CACHE_HITS, CACHE_MISSES, Format, Lookup, METHODS, TEXT, response};
 use crate::{PeerId, find::ProviderResult, json::BASE64};
 
 /// The delegated routing specification's limit for a reply that is not streamed.
@@ -67,7 +67,9 @@ impl Answer {
         let mut head = varying(response(StatusCode::OK, self.lookup.format.media_type(), ()));
         if self.lookup.routing.is_some() {
             let resolved_at = httpdate::fmt_http_date(SystemTime::now());
+            let lifetime = if self.is_empty() { CACHE_MISSES } else { CACHE_HITS };
             head.headers_mut().extend([
+                (header::CACHE_CONTROL, HeaderValue::from_static(lifetime)),
                 (header::LAST_MODIFIED, resolved_at.try_into().expect("a date is ASCII")),
                 (header::ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static(METHODS)),
             ]);

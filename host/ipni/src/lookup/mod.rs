@@ -28,6 +28,10 @@ pub const JSON: &str = "application/json; charset=utf-8";
 /// The media type of streamed replies.
 pub const NDJSON: &str = "application/x-ndjson";
 const METHODS: &str = "GET, OPTIONS";
+/// The usual `Cache-Control` of an answer with results.
+pub const CACHE_HITS: &str = "public, max-age=300, stale-while-revalidate=60, stale-if-error=120";
+/// The usual `Cache-Control` of an answer without.
+pub const CACHE_MISSES: &str = "public, max-age=15";
 const TEXT: &str = "text/plain; charset=utf-8";
 
 /// A request for the providers of one multihash.
