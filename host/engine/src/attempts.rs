@@ -253,6 +253,9 @@ impl Engine {
                     holding.point = FreezePoint::Unread;
                 });
                 self.succeed(key, slot);
+                if self.pool[slot].may_have_thawed() {
+                    self.continue_survey(slot);
+                }
             }
             (_, Ok(_)) => self.await_list(key, slot, Ending::Accepted),
             (_, Err(CallError::Unreachable(error))) => {

@@ -8,6 +8,7 @@ use usher_ipni::{Cid, PeerId};
 use crate::{
     Engine, Request,
     calls::{Outcome, Purpose, QUICK, SLOW},
+    moves::Nudge,
     pool::Slot,
     publishers::Key,
 };
@@ -19,6 +20,7 @@ const WINDOW: usize = 8;
 pub(crate) enum Errand {
     Resync,
     CatchUpCheck(Cid),
+    Nudge(Nudge),
     Cleanup(PeerId),
 }
 
@@ -41,7 +43,7 @@ impl Engine {
         member.errands.out += 1;
         let (url, deadline) = match errand {
             Errand::Resync => (&member.settings.admin_url, QUICK),
-            Errand::CatchUpCheck(_) => (&member.settings.ingest_url, QUICK),
+            Errand::CatchUpCheck(_) | Errand::Nudge(_) => (&member.settings.ingest_url, QUICK),
             Errand::Cleanup(_) => (&member.settings.admin_url, SLOW),
         };
         self.calls.send(Purpose::Errand(slot, key, errand), url, request, deadline);
@@ -65,6 +67,10 @@ impl Engine {
         let succeeded = match errand {
             Errand::Resync => self.resync_answered(key, slot, &outcome),
             Errand::CatchUpCheck(ad) => self.catch_up_answered(key, slot, ad, &outcome),
+            Errand::Nudge(nudge) => {
+                self.nudge_answered(key, slot, nudge, &outcome);
+                false
+            }
             Errand::Cleanup(provider) => self.cleanup_answered(key, provider, &outcome),
         };
         if !succeeded {

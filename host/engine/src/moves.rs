@@ -22,6 +22,15 @@ use crate::{
     time::Timer,
 };
 
+/// Announcing again to a holder that has not caught up, as a Go indexer does not repeat a failed
+/// sync. It gets the host's `latest` head or, if it has that, the `awaited` one, which is then later.
+#[derive(Clone, Copy)]
+pub(crate) struct Nudge {
+    latest: Cid,
+    awaited: Cid,
+    asked: Cid,
+}
+
 impl Engine {
     pub(crate) fn hold(&self, slot: Slot) -> Option<Hold> {
         self.marks.holds.get(self.pool[slot].id.as_ref()?).copied()
@@ -199,22 +208,36 @@ impl Engine {
             });
         } else if let Some(asked @ 1..) = asked {
             self.ask_if_indexed(key, ad, asked - 1);
-        } else if outcome.is_ok() {
-            self.urge_to_catch_up(key, ad);
+        } else if let Some(latest) = self.latest(key)
+            && let Some(holding) = self.publishers[key].active(&self.pool).last()
+        {
+            let nudge = Nudge { latest: latest.head, asked: latest.head, awaited: ad };
+            self.nudge(key, holding.slot, nudge);
         }
         indexed
     }
 
-    /// A Go indexer does not repeat a failed sync until it gets another announce.
-    fn urge_to_catch_up(&mut self, key: Key, ad: Cid) {
-        let latest = self.latest(key).filter(|it| self.settings.allow.admits(&it.publisher));
-        let Some(latest) = latest else { return };
-        let publisher = &self.publishers[key];
-        // A head that some holder told of may be older than the one that is awaited.
-        let head = if publisher.heard { latest.head } else { ad };
-        let announce = Arc::new(Announce { head, ..latest });
-        for slot in publisher.active(&self.pool).map(|it| it.slot).collect::<Vec<_>>() {
-            self.owe(slot.into(), announce.clone(), Lane::New);
+    fn nudge(&mut self, key: Key, slot: Slot, nudge: Nudge) {
+        self.send_errand(key, slot, Errand::Nudge(nudge), Request::AdStatus(nudge.asked));
+    }
+
+    pub(crate) fn nudge_answered(&mut self, key: Key, slot: Slot, nudge: Nudge, outcome: &Outcome) {
+        let Some(latest) = self.latest(key).filter(|it| it.head == nudge.latest) else { return };
+        match outcome {
+            Ok(Reply::Indexed(true)) if nudge.asked != nudge.awaited => {
+                self.nudge(key, slot, Nudge { asked: nudge.awaited, ..nudge });
+            }
+            Ok(Reply::Indexed(false))
+                if self.settings.allow.admits(&latest.publisher)
+                    && !self.outboxes.is_pending(slot.into(), &latest.publisher) =>
+            {
+                self.owe(
+                    slot.into(),
+                    Arc::new(Announce { head: nudge.asked, ..latest }),
+                    Lane::New,
+                );
+            }
+            _ => {}
         }
     }
 

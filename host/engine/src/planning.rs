@@ -10,8 +10,8 @@ use crate::{
     candidates::Subject,
     lineage::{Obstacle, Source},
     marks::Mover,
-    pool::Slot,
-    publishers::{Holding, Key, Turn},
+    pool::{Member, Slot},
+    publishers::{Key, Turn},
     time::{Tick, Timer},
 };
 
@@ -29,8 +29,8 @@ pub enum Wait {
     /// Placing it could make one holder too many.
     #[error("an indexer that has not been read yet may already hold it")]
     UnreadIndexers,
-    /// It vanished from one indexer, and may have been moved to another by hand.
-    #[error("it lost a holder, and the other indexers are being checked for it")]
+    /// It lost a holder and may have been moved by hand, or a frozen holder may have thawed.
+    #[error("the indexers are being read again, in case one of them has it")]
     Audit,
     /// The successor could not learn where to resume.
     #[error("its former holder {0} is offline, and has the freeze point")]
@@ -66,7 +66,6 @@ pub(crate) enum Need {
     Nothing,
     Wait(Wait),
     ProviderRecords(Slot),
-    Audit,
     /// An active holder is to go, and the rest are enough.
     Release(Slot),
     Place(Opening),
@@ -173,16 +172,9 @@ impl Engine {
         if publisher.orphaned && self.agenda.audit.is_some() {
             return Need::Wait(Wait::Audit);
         }
-        // It took the publisher either just before it froze, or because it is frozen no longer.
-        let may_have_thawed = |holding: &&Holding| {
-            let member = &self.pool[holding.slot];
-            member.frozen && !holding.frozen && holding.as_of > member.survey.last_status
-        };
-        if let Some(holding) = publisher.holdings.iter().find(may_have_thawed) {
-            return match &self.pool[holding.slot] {
-                member if member.online => Need::Audit,
-                member => Need::Wait(Wait::SourceOffline(member.name().into())),
-            };
+        let mut holders = publisher.holdings.iter().map(|holding| &self.pool[holding.slot]);
+        if holders.any(Member::may_have_thawed) {
+            return Need::Wait(Wait::Audit);
         }
         let origin = match leaving {
             Some((slot, mover)) => match self.obstacle_to_release(key, slot) {
@@ -246,12 +238,6 @@ impl Engine {
             Need::ProviderRecords(slot) => {
                 self.wait(key, Wait::ProviderRecords(self.pool[slot].name().into()));
                 self.want_providers(slot);
-            }
-            Need::Audit => {
-                self.wait(key, Wait::Audit);
-                if self.agenda.audit.is_none() {
-                    self.begin_audit();
-                }
             }
             Need::Release(slot) => {
                 self.stop_waiting(key);

@@ -128,6 +128,12 @@ impl Member {
         matches!(self.standing, Standing::Unread | Standing::Read)
     }
 
+    /// It is taken for frozen, but has gained a publisher since it last said so. That came about
+    /// either just before the freeze or after a thaw, and another status will tell which.
+    pub(crate) fn may_have_thawed(&self) -> bool {
+        self.frozen && self.online && self.survey.last_gain > self.survey.last_status
+    }
+
     pub(crate) fn usher(&self) -> Option<&UsherStatus> {
         self.reading.as_ref()?.usher.as_ref()
     }

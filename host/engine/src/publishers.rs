@@ -224,7 +224,9 @@ impl Engine {
 
     /// Records what an indexer now says of a publisher, whether or not it listed it before.
     pub(crate) fn put_holding(&mut self, key: Key, slot: Slot, update: impl FnOnce(&mut Holding)) {
-        self.pool[slot].listed.insert(key);
+        if self.pool[slot].listed.insert(key) {
+            self.pool[slot].survey.last_gain = self.ticks.next();
+        }
         self.edit(key, |publisher| match publisher.holding_mut(slot) {
             Some(holding) => update(holding),
             None => {

@@ -39,6 +39,8 @@ pub(crate) struct Survey {
     pub(crate) not_before: Time,
     /// Whether it has been given time to catch up since it stalled.
     caught_up: bool,
+    /// When the host last learnt of a new entry in the list.
+    pub(crate) last_gain: Tick,
     /// The start of the last survey that read the status.
     pub(crate) last_status: Tick,
     /// The start of the last survey that read the list.
@@ -88,10 +90,11 @@ impl Engine {
     }
 
     pub(crate) fn continue_survey(&mut self, slot: Slot) {
-        let member = &mut self.pool[slot];
-        let survey = &mut member.survey;
+        let member = &self.pool[slot];
+        let survey = &member.survey;
         let due = match (survey.step, survey.list_wanted) {
             (Step::CatchUp { until }, _) => until,
+            (Step::Idle, _) if member.may_have_thawed() => self.now,
             (Step::Idle, Some(at)) if member.outage.is_none() => {
                 survey.status_due.min(at.max(survey.rest_until))
             }
@@ -168,7 +171,11 @@ impl Engine {
         let pause = ((self.now - since) / 8).max(FIRST_RETRY).min(self.settings.poll_interval);
         member.survey.status_due = self.now + pause;
         member.survey.caught_up = false;
-        member.online = false;
+        if std::mem::take(&mut member.online) {
+            // Their attempts would send it once settled, which may now take long.
+            let listed = member.dispatch.in_progress().filter(|key| member.listed.contains(key));
+            listed.collect::<Vec<_>>().into_iter().for_each(|key| self.owe_latest(key, slot));
+        }
         self.finish_audit();
         self.member_changed(slot);
     }
@@ -183,7 +190,7 @@ impl Engine {
         self.record_reading(slot, status);
 
         let member = &mut self.pool[slot];
-        let was_frozen = member.frozen;
+        let (was_frozen, was_in_doubt) = (member.frozen, member.may_have_thawed());
         member.survey.last_status = begun.tick;
         // A freeze counts at once. A thaw counts with the list, which says who stays frozen singly.
         member.frozen |= frozen;
@@ -203,7 +210,7 @@ impl Engine {
         } else {
             self.reading_complete(slot);
         }
-        if frozen && !was_frozen {
+        if frozen && (!was_frozen || was_in_doubt) {
             self.review_listed(slot);
         }
         self.member_changed(slot);

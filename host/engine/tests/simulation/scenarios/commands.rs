@@ -235,3 +235,12 @@ fn a_publisher_whose_move_was_called_off_gets_the_replica_that_it_lacks() {
     world.order(Command::Forget(B.name()));
     assert_eq!(world.active(P), [A, B, C]);
 }
+
+#[test]
+fn a_new_holder_is_told_of_the_advertisement_that_the_old_one_found_for_itself() {
+    let mut world = pool_with_p_on_a(&[Go, Go]);
+    world.heads.insert(P, 2);
+    world.gossip();
+    world.order(move_to(P, B));
+    assert_eq!([world.ads(A, P), world.ads(B, P)], [vec![], vec![1, 2]]);
+}

@@ -88,3 +88,14 @@ fn a_holder_that_has_blocked_a_publisher_is_not_pestered() {
     world.run(600);
     assert_eq!((world.served.len(), world.engine().is_drained()), (3, true));
 }
+
+#[test]
+fn a_holder_that_is_listed_but_cannot_be_read_again_gets_the_announce() {
+    let mut world = pool_with(&[Go], |it| it.config.poll_interval = Duration::from_millis(200));
+    world.script("Assign", Mishap::ReplyLost);
+    world.advertise(P);
+    world.run(2);
+    (0..1000).for_each(|_| world.script("Status", Mishap::Refused));
+    world.run(20);
+    assert_eq!(world[A].told(P), 1);
+}
