@@ -211,7 +211,9 @@ impl Engine {
         } else if let Some(latest) = self.latest(key)
             && let Some(holding) = self.publishers[key].active(&self.pool).last()
         {
-            let nudge = Nudge { latest: latest.head, asked: latest.head, awaited: ad };
+            // A successor lacks what came before its freeze point, however far it has got.
+            let awaited = if holding.continued.is_some() { latest.head } else { ad };
+            let nudge = Nudge { latest: latest.head, asked: latest.head, awaited };
             self.nudge(key, holding.slot, nudge);
         }
         indexed

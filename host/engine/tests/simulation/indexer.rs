@@ -284,7 +284,9 @@ impl Indexer {
     }
 
     pub fn sync(&mut self, publisher: Pub, head: Ad, now: Time) {
-        let (kind, frozen, active) = (self.kind, self.frozen, self.is_active(publisher));
+        let (kind, frozen) = (self.kind, self.frozen);
+        // Go checks the assignment when it takes an announce, and not when it is told to sync.
+        let active = self.is_active(publisher) || (kind == Kind::Go && !frozen);
         let chain = self.chain(publisher);
         let stop = match kind {
             Kind::Go if frozen && chain.record.is_none() => return,

@@ -244,3 +244,17 @@ fn a_new_holder_is_told_of_the_advertisement_that_the_old_one_found_for_itself()
     world.order(move_to(P, B));
     assert_eq!([world.ads(A, P), world.ads(B, P)], [vec![], vec![1, 2]]);
 }
+
+#[test]
+fn a_successor_is_not_told_of_an_advertisement_from_before_its_freeze_point() {
+    let mut world = pool_with_p_on_a(&[Go, Go, Go]);
+    world.script("AdStatus", Mishap::RequestLost);
+    world.command(&move_to(P, B)).unwrap();
+    world.run(1);
+    world.advertise(P);
+    world.fill_up(B);
+    world.run_until(|world| world[C].is_active(P));
+    world.set_health(B, Health::Down);
+    world.run(30);
+    assert_eq!(world.ads(C, P), [0; 0]);
+}
