@@ -7,7 +7,7 @@ use thin_vec::ThinVec;
 use usher_ipni::{Announce, PeerId};
 
 use crate::{
-    Engine, IndexSet, Time,
+    Engine, IndexMap, Time,
     attempts::{Attempt, Setback},
     kept::Kept,
     meter::Meter,
@@ -160,41 +160,31 @@ impl Publisher {
     }
 }
 
-/// The records are in pages, since one list would take twice its size each time that it grew.
 #[derive(Default)]
-pub(crate) struct Publishers {
-    ids: IndexSet<PeerId>,
-    pages: Vec<Vec<Publisher>>,
-}
-
-const PAGE: usize = 256;
+pub(crate) struct Publishers(IndexMap<PeerId, Publisher>);
 
 impl Publishers {
     pub(crate) fn len(&self) -> usize {
-        self.ids.len()
+        self.0.len()
     }
 
     pub(crate) fn keys(&self) -> impl DoubleEndedIterator<Item = Key> + ExactSizeIterator + use<> {
-        (0..self.len() as u32).map(Key)
+        (0..self.0.len() as u32).map(Key)
     }
 
     pub(crate) fn find(&self, id: &PeerId) -> Option<Key> {
-        self.ids.get_index_of(id).map(|index| Key(index as u32))
+        self.0.get_index_of(id).map(|index| Key(index as u32))
     }
 
     pub(crate) fn find_or_add(&mut self, id: PeerId) -> Key {
-        let (index, is_new) = self.ids.insert_full(id);
-        if is_new {
-            if index % PAGE == 0 {
-                self.pages.push(Vec::with_capacity(PAGE));
-            }
-            self.pages[index / PAGE].push(Publisher::default());
-        }
-        Key(index as u32)
+        let entry = self.0.entry(id);
+        let key = Key(entry.index() as u32);
+        entry.or_default();
+        key
     }
 
     pub(crate) fn id(&self, key: Key) -> PeerId {
-        self.ids[key.0 as usize]
+        self.0.keys()[key.0 as usize]
     }
 }
 
@@ -202,13 +192,13 @@ impl Index<Key> for Publishers {
     type Output = Publisher;
 
     fn index(&self, key: Key) -> &Publisher {
-        &self.pages[key.0 as usize / PAGE][key.0 as usize % PAGE]
+        &self.0[key.0 as usize]
     }
 }
 
 impl IndexMut<Key> for Publishers {
     fn index_mut(&mut self, key: Key) -> &mut Publisher {
-        &mut self.pages[key.0 as usize / PAGE][key.0 as usize % PAGE]
+        &mut self.0[key.0 as usize]
     }
 }
 
