@@ -79,8 +79,8 @@ enum Return {
 pub struct Basis {
     moment: u64,
     settings: Rc<Settings>,
-    /// Each member of its pool, and the moment that its last list showed.
-    lists: Vec<(Site, u64)>,
+    /// Each member of its pool, and the moments that its last list, and the status before it, showed.
+    lists: Vec<(Site, u64, u64)>,
 }
 
 impl Checker {
@@ -177,7 +177,7 @@ impl Checker {
         for publisher in std::mem::take(&mut indexer.activated) {
             let activation = (self.moment(), Some(flight.host));
             if self.activations.insert((publisher, site), activation).is_some() {
-                let is_outdated = |&(of, list_as_of): &(Site, u64)| {
+                let is_outdated = |&(of, list_as_of, _): &(Site, u64, u64)| {
                     of == site && self.emptied.get(&site) > Some(&list_as_of)
                 };
                 let unseen = flight.basis.lists.iter().any(is_outdated);
@@ -189,7 +189,7 @@ impl Checker {
     }
 
     /// A surplus is excused only by holders that the host could not know of: made by hand or by an
-    /// overlapping host, since it last read their lists.
+    /// overlapping host, since it began its last read of them.
     fn check_surplus(
         &mut self,
         machines: &[Machine],
@@ -197,17 +197,18 @@ impl Checker {
         newest: &Witness,
         publisher: Pub,
     ) {
-        let lists = flight.basis.lists.iter().filter(|(site, _)| {
+        let lists = flight.basis.lists.iter().filter(|(site, ..)| {
             newest.pool().any(|it| it == *site)
                 && self.forgotten.get(site) <= Some(&flight.basis.moment)
         });
-        let active = lists.filter(|(site, _)| machines[site.0].indexer.is_active(publisher));
-        let (unknown, known): (Vec<_>, Vec<_>) = active.partition(|&&(site, list_as_of)| {
-            let (since, by) = self.activations[&(publisher, site)];
-            let overlapped =
-                |by: usize| self.overlaps.contains(&(by.min(flight.host), by.max(flight.host)));
-            since > list_as_of && by.is_none_or(overlapped)
-        });
+        let active = lists.filter(|(site, ..)| machines[site.0].indexer.is_active(publisher));
+        let (unknown, known): (Vec<&(Site, _, _)>, Vec<_>) =
+            active.partition(|&&(site, _, read_as_of)| {
+                let (since, by) = self.activations[&(publisher, site)];
+                let overlapped =
+                    |by: usize| self.overlaps.contains(&(by.min(flight.host), by.max(flight.host)));
+                since > read_as_of && by.is_none_or(overlapped)
+            });
         let overlapped =
             |&(one, other): &(usize, usize)| one == flight.host || other == flight.host;
         if !unknown.is_empty() || self.overlaps.iter().any(overlapped) {
@@ -220,10 +221,10 @@ impl Checker {
         // The lines of several replicas cannot be told apart once one indexer has been in two, nor
         // while a successor may be among the unread.
         let tangled = self.returned.contains(&(publisher, Return::Seen))
-            || flight.basis.lists.iter().any(|&(_, list_as_of)| list_as_of == 0);
+            || flight.basis.lists.iter().any(|&(_, list_as_of, _)| list_as_of == 0);
         self.may_repeat.extend((outdated || (tangled && now > 1)).then_some(publisher));
         if known.len() > now && !outdated {
-            let names: String = known.iter().map(|(site, _)| format!(" {site}")).collect();
+            let names: String = known.iter().map(|it| format!(" {}", it.0)).collect();
             self.fail(Promise::ExactReplication, Some(publisher), &format!("active on{names}"));
         }
     }
@@ -333,7 +334,8 @@ impl Checker {
             _ => {}
         }
         if let Request::Assign(_) | Request::Handoff(..) | Request::Unfreeze(_) = call.request {
-            lists.extend(witness.pool().map(|site| (site, witness.sites[site.0].known_until())));
+            let seen = witness.pool().map(|site| (site, &witness.sites[site.0]));
+            lists.extend(seen.map(|(site, seen)| (site, seen.list_as_of, seen.read_as_of)));
         }
         Basis { moment: self.moment, settings: witness.settings.clone(), lists }
     }

@@ -48,6 +48,8 @@ pub(super) struct Seen {
     pub list: BTreeMap<Pub, (bool, u64)>,
     /// Zero until its list has been read.
     pub list_as_of: u64,
+    /// The moment of the status that came before that list. The two are one read.
+    pub read_as_of: u64,
     pub last_sent: BTreeMap<Pub, Ad>,
     /// When a delivery last failed, if none has succeeded since.
     pub failing: Option<Time>,
@@ -62,11 +64,6 @@ impl Seen {
 
     pub fn is_frozen(&self) -> bool {
         self.status.as_ref().is_some_and(|(_, status)| status.frozen)
-    }
-
-    /// The moment up to which the host can know who is active there. A list does not show a thaw.
-    pub fn known_until(&self) -> u64 {
-        if self.is_frozen() { self.list_as_of.min(self.status_as_of) } else { self.list_as_of }
     }
 
     pub fn is_active(&self, publisher: Pub) -> bool {
@@ -135,7 +132,7 @@ impl Witness {
                 for entry in list {
                     seen.list.entry(Pub::of(&entry.publisher)).or_insert((entry.frozen, as_of));
                 }
-                seen.list_as_of = as_of;
+                (seen.list_as_of, seen.read_as_of) = (as_of, seen.status_as_of);
             }
             // Unless the call was meant for the indexer that this one has replaced.
             (Request::FreezePublisher(id), Ok(_)) if seen.list_as_of > 0 => {
