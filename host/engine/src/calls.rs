@@ -133,7 +133,7 @@ pub(crate) enum Purpose {
     Delivery(Target, PeerId),
     Attempt(Slot, Key),
     Switch(Slot),
-    Errand(Slot, Key, Errand),
+    Errand(Slot, Key, Box<Errand>),
 }
 
 #[derive(Default)]
@@ -180,7 +180,7 @@ impl Engine {
             Some(Purpose::Attempt(slot, key)) => self.attempt_answered(slot, key, outcome),
             Some(Purpose::Switch(slot)) => self.switch_answered(slot, outcome),
             Some(Purpose::Errand(slot, key, errand)) => {
-                self.errand_answered(slot, key, errand, outcome)
+                self.errand_answered(slot, key, *errand, outcome)
             }
         }
     }

@@ -46,7 +46,7 @@ impl Engine {
             Errand::CatchUpCheck(_) | Errand::Nudge(_) => (&member.settings.ingest_url, QUICK),
             Errand::Cleanup(_) => (&member.settings.admin_url, SLOW),
         };
-        self.calls.send(Purpose::Errand(slot, key, errand), url, request, deadline);
+        self.calls.send(Purpose::Errand(slot, key, errand.into()), url, request, deadline);
     }
 
     pub(crate) fn errand_answered(
