@@ -1,6 +1,6 @@
 //! Taking steps off a chain's queue, and moving its place past them.
 
-use super::authority::{filed, is_news};
+use super::authority::{filed, for_copies, is_news};
 use super::chain::{Point, Replay};
 use super::records::Outcome;
 use super::txn::receipt;
@@ -47,7 +47,9 @@ impl Txn<'_> {
             return Ok(Ok(()));
         }
         let count = entries.len() as u64;
-        self.post(&chain, &*filed(self, &chain, ad)?, step, entries)?;
+        let filed = filed(self, &chain, ad)?;
+        self.post(&chain, &filed, step, entries)?;
+        self.note_copy(ad, filed.author)?;
 
         // Something is held now, which every later update must reach.
         chain.head.get_or_insert(step.cid);
@@ -91,6 +93,9 @@ impl Txn<'_> {
             }
             if touches_context {
                 self.update_context(&chain, &filed, step, frozen)?;
+                for ad in for_copies(self, &chain, ad)? {
+                    self.update_context(&chain, &ad, step, frozen)?;
+                }
             }
             self.note_signature(&chain, step, ad)?;
         }

@@ -14,6 +14,9 @@ use super::txn::receipt;
 use super::{Ad, Author, Chain, Ledger, Step, Txn, keys};
 use crate::store::{Records, Result};
 
+/// Anyone can add a copy. Someone who makes this many can also keep the content by signing it.
+const MAX_COPIES: usize = 64;
+
 /// Whether `tip` shows that it is on the publisher's own chain, with no signed head to say so.
 pub(super) fn proves_itself(
     ledger: &impl Ledger,
@@ -50,7 +53,7 @@ pub(super) fn settled_by_signer(
 }
 
 /// `ad` as this chain files it. A carried one counts as the publisher's own word, unless no other
-/// chain has a claim on its context. Then its provider can still take it back.
+/// chain has a claim on its context.
 pub(super) fn filed<'a>(ledger: &impl Ledger, chain: &Chain, ad: &'a Ad) -> Result<Cow<'a, Ad>> {
     let author = Author::new(ad.author.provider, chain.publisher);
     if author == ad.author {
@@ -58,13 +61,28 @@ pub(super) fn filed<'a>(ledger: &impl Ledger, chain: &Chain, ad: &'a Ad) -> Resu
     }
     let is_unclaimed = match value_of(ledger, ad.author, &ad.context)? {
         Some((_, value)) => value.chain == chain.number,
-        None => ad.author.is_own() && value_of(ledger, author, &ad.context)?.is_none(),
+        None => {
+            ad.author.is_own()
+                && value_of(ledger, author, &ad.context)?.is_none()
+                && signers_chain(ledger, chain, ad)?.is_none()
+        }
     };
-    Ok(if is_unclaimed && signers_chain(ledger, chain, ad)?.is_none() {
-        Cow::Borrowed(ad)
-    } else {
-        Cow::Owned(Ad { author, ..ad.clone() })
-    })
+    Ok(if is_unclaimed { Cow::Borrowed(ad) } else { Cow::Owned(Ad { author, ..ad.clone() }) })
+}
+
+/// Whether this chain has itself stored something under the context of `ad`.
+pub(super) fn holds_context(ledger: &impl Ledger, chain: &Chain, ad: &Ad) -> Result<bool> {
+    let author = filed(ledger, chain, ad)?.author;
+    Ok(value_of(ledger, author, &ad.context)?.is_some())
+}
+
+/// What a provider says on its own chain, as it applies to each copy of the context.
+pub(super) fn for_copies(ledger: &impl Ledger, chain: &Chain, ad: &Ad) -> Result<Vec<Ad>> {
+    if !ad.author.is_own() || ad.author.provider != chain.publisher {
+        return Ok(Vec::new());
+    }
+    let authors = ledger.read(keys::copies(ledger.hasher(), ad.author, &ad.context))?;
+    Ok(authors.into_iter().flatten().map(|author| Ad { author, ..ad.clone() }).collect())
 }
 
 /// Whether `ad` may change its signer's record of the provider, which all chains share.
@@ -88,6 +106,31 @@ pub(super) fn is_news(ledger: &impl Ledger, chain: &Chain, step: &Step, ad: &Ad)
 }
 
 impl Txn<'_> {
+    /// Notes that what a provider signed is stored under `filer`, so that it can take it back.
+    pub(super) fn note_copy(&mut self, ad: &Ad, filer: Author) -> Result<()> {
+        if !ad.author.is_own() || filer == ad.author {
+            return Ok(());
+        }
+        self.update(keys::copies(self.hasher(), ad.author, &ad.context), |authors| {
+            if !authors.contains(&filer) && authors.len() < MAX_COPIES {
+                authors.push(filer);
+            }
+        })
+    }
+
+    pub(super) fn forget_copy(&mut self, filer: Author, context: &[u8]) -> Result<()> {
+        let hasher = self.hasher();
+        let key = || keys::copies(hasher, filer.own(), context);
+        let Some(mut authors) = self.read(key())? else { return Ok(()) };
+        authors.retain(|&author| author != filer);
+        if authors.is_empty() {
+            self.delete(key())
+        } else {
+            self.put(key(), &authors)
+        }
+        Ok(())
+    }
+
     pub(super) fn note_signature(&mut self, chain: &Chain, step: &Step, ad: &Ad) -> Result<()> {
         if ad.author.signer() == chain.publisher || self.read(keys::sighting(ad))?.is_none() {
             self.put(keys::sighting(ad), &sighting(self, chain, step));

@@ -19,6 +19,12 @@ impl Txn<'_> {
             Some(found) => found,
             None => self.new_value(chain, ad, step)?,
         };
+        if value.chain != chain.number {
+            // The signer's own chain now relies on it, so the one that carried it loses its say.
+            self.update(keys::held(value.chain), |held| *held -= value.multihashes)?;
+            self.update(keys::held(chain.number), |held| *held += value.multihashes)?;
+            value.chain = chain.number;
+        }
         let count = entries.len() as u64;
         value.multihashes += count;
         self.put(keys::value(id), &value);
@@ -117,6 +123,9 @@ impl Txn<'_> {
         };
         self.delete(keys::context(self.hasher(), author, context));
         self.delete(keys::value(id));
+        if !author.is_own() {
+            self.forget_copy(author, context)?;
+        }
         self.put(keys::grave(id), &(id, value.multihashes));
         self.revises_results = true;
         self.update(keys::held(value.chain), |held| *held -= value.multihashes)?;

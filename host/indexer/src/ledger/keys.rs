@@ -88,6 +88,11 @@ pub(super) fn context(hasher: Hasher, author: Author, context: &[u8]) -> Key<Val
     Key::of(b'x').context(hasher, author, context)
 }
 
+/// Under whom other chains have stored what a provider signed for a context.
+pub(super) fn copies(hasher: Hasher, own: Author, context: &[u8]) -> Key<Vec<Author>> {
+    Key::of(b'k').context(hasher, own, context)
+}
+
 pub(super) fn value(id: ValueId) -> Key<Value> {
     Key::of(b'v').number(id.0)
 }

@@ -183,7 +183,7 @@ pub(super) struct Value {
     pub(super) context: Bytes,
     pub(super) metadata: Bytes,
     pub(super) multihashes: u64,
-    /// The chain whose count includes them.
+    /// The chain that last added to it, whose count includes them all.
     pub(super) chain: u64,
     /// Its metadata came from backfill, so later backfill may replace it.
     pub(super) backfilled: bool,

@@ -2,7 +2,7 @@
 
 use usher_ipni::Cid;
 
-use super::authority::settled_by_signer;
+use super::authority::{holds_context, settled_by_signer};
 use super::records::Outcome;
 use super::txn::receipt;
 use super::{Ad, Chain, Ledger, Position, Step, keys};
@@ -49,7 +49,13 @@ pub(super) fn judge<'a>(
         Err(reason) => return Ok(Verdict::Ignore(skipped(reason))),
     };
     if let Some(outcome) = settled_by_signer(ledger, chain, step.cid, ad)? {
-        return Ok(Verdict::Ignore(outcome));
+        // A mirror that was once ahead has a copy of its own to keep in step.
+        let follows = !matches!(outcome, Outcome::Skipped(_)) && holds_context(ledger, chain, ad)?;
+        return Ok(if follows {
+            Verdict::SkipEntries(ad, outcome)
+        } else {
+            Verdict::Ignore(outcome)
+        });
     }
     Ok(if is_removed_later(ledger, chain, position, ad)? {
         Verdict::SkipContext(ad, Outcome::Removed)

@@ -184,6 +184,65 @@ async fn a_provider_can_go_from_one_delegate_to_another_and_then_publish_itself(
     node.sync(&p).await?;
     assert_eq!(node.addrs_of(&old).await?, [p.addr().clone()]);
     assert!(!node.holds(&new).await?);
+
+    carry(&p, &Advertisement { metadata: HTTP_GATEWAY.into(), ..draft(&p) }, "old");
+    node.sync(&p).await?;
+    let [result] = &node.results(&old).await?[..] else { panic!("not one result") };
+    assert_eq!(result.metadata, HTTP_GATEWAY);
+    p.remove("old");
+    node.sync(&p).await?;
+    assert!(!node.holds(&old).await?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_mirror_that_was_ahead_does_not_keep_what_the_provider_removes() -> Result<()> {
+    let (node, p) = (Node::start().await?, Publisher::start("p").await?);
+    let first = add(&p, "first");
+    node.sync(&p).await?;
+    let second = add(&p, "second");
+    node.sync_copy(&copier("mirror", &p, &[&first, &second]).await?).await?;
+    assert!(node.holds(&second).await?);
+    p.remove("second");
+    node.sync(&p).await?;
+    assert!(node.holds(&first).await? && !node.holds(&second).await?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_mirror_that_is_behind_a_handoff_still_applies_the_removal() -> Result<()> {
+    let p = Publisher::start("p").await?;
+    let old = add(&p, "old");
+    let mirror = copier("mirror", &p, &[&old]).await?;
+    let (a, b) = (Node::pooled(&[&p]).await?, Node::pooled(&[&mirror]).await?);
+    a.sync(&p).await?;
+    a.hand_off(&p, &b, 1).await?;
+    let removal = removal(&p);
+    carry(&p, &removal, "old");
+    b.sync(&p).await?;
+
+    b.sync_copy(&mirror).await?;
+    assert!(b.holds(&old).await?);
+    carry(&mirror, &removal, "old");
+    b.sync_copy(&mirror).await?;
+    assert!(!b.holds(&old).await?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_delegate_can_remove_a_context_until_the_providers_own_chain_adds_to_it() -> Result<()> {
+    let (node, delegate) = (Node::start().await?, Publisher::start("delegate").await?);
+    let (only_carried, shared) = (add(&delegate, "only carried"), add(&delegate, "shared"));
+    node.sync(&delegate).await?;
+    let p = Publisher::start("p").await?;
+    let own = p.add("shared", 1);
+    node.sync(&p).await?;
+
+    for content in [&only_carried, &shared] {
+        carry(&delegate, &removal(&delegate), &content.context);
+    }
+    node.sync(&delegate).await?;
+    assert!(!node.holds(&only_carried).await? && node.holds(&own).await?);
     Ok(())
 }
 
