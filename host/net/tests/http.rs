@@ -173,7 +173,8 @@ async fn at_a_port_full_of_work_the_newcomer_is_told_why() {
 
 #[tokio::test]
 async fn unread_replies_hold_a_bounded_amount_and_keep_out_only_large_ones() {
-    let server = Server::start(ServerLimits::default()).await;
+    let request_timeout = Duration::from_hours(1);
+    let server = Server::start(ServerLimits { request_timeout, ..Default::default() }).await;
     let large = b"GET /large HTTP/1.1\r\nconnection: close\r\n\r\n";
     let mut dawdler = server.open(large).await;
     dawdler.read_u8().await.unwrap();

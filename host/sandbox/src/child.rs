@@ -19,6 +19,8 @@ use crate::{LoadError, Sandbox, limits, module::invalid};
 pub const COMPILE_COMMAND: &str = "compile-policy";
 /// The exit status after which the output is an error message.
 const INVALID: i32 = 3;
+/// The exit status of any command that ends in an error.
+const UNABLE: i32 = 1;
 
 /// The child's side.
 pub fn compile_stdin() -> anyhow::Result<()> {
@@ -37,7 +39,7 @@ pub fn compile_stdin() -> anyhow::Result<()> {
     std::process::exit(status)
 }
 
-/// The outer error means that no child could be run.
+/// The outer error means that no child could do the work, through no fault of the component.
 pub(crate) fn compile(component: &[u8]) -> io::Result<Result<Vec<u8>, LoadError>> {
     // Unlike its path, this still names the running program after an upgrade has replaced it.
     let program =
@@ -52,6 +54,7 @@ pub(crate) fn compile(component: &[u8]) -> io::Result<Result<Vec<u8>, LoadError>
     Ok(match status.code() {
         Some(0) => Ok(stdout),
         Some(INVALID) => Err(invalid(String::from_utf8_lossy(&stdout))),
+        Some(UNABLE) => return Err(io::Error::other("the child cannot start a compiler")),
         _ => Err(LoadError::CompilerDied(status)),
     })
 }

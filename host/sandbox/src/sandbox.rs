@@ -78,21 +78,26 @@ impl Sandbox {
         let build = (env!("CARGO_PKG_VERSION"), self.engine.precompile_compatibility_hash());
         let build = BuildHasherDefault::<DefaultHasher>::new().hash_one(build);
         let name = format!("{}-{build:016x}", hex::encode(hash));
-        let code = match self.cache.as_ref().and_then(|cache| cache.get(&name)) {
-            Some(code) => code,
+        let cached = self.cache.as_ref().and_then(|cache| cache.get(&name));
+        let component = match cached.and_then(|code| self.component_from(&code).ok()) {
+            Some(component) => component,
             None => {
                 let code = self.machine_code(&componentize(module)?)?;
+                let component = self.component_from(&code)?;
                 self.cache.iter().for_each(|cache| cache.put(&name, &code));
-                code
+                component
             }
         };
-        #[expect(unsafe_code, reason = "wasmtime cannot tell where machine code comes from")]
-        // SAFETY: it is the output of `precompile_component`, from this process, from its child, or
-        // from a folder that only the owner can write, with its checksum intact.
-        let component = unsafe { Component::deserialize(&self.engine, code) }.map_err(invalid)?;
         // The allocator would sit on the buffer, which has tens of megabytes for a Python policy.
         mimalloc::collect(true);
         Compiled::new(&component, hash, self.slots.clone())
+    }
+
+    #[expect(unsafe_code, reason = "wasmtime cannot tell where machine code comes from")]
+    fn component_from(&self, code: &[u8]) -> Result<Component, LoadError> {
+        // SAFETY: it is the output of `precompile_component`, from this process, from its child, or
+        // from a folder that only the owner can write, with its checksum intact.
+        unsafe { Component::deserialize(&self.engine, code) }.map_err(invalid)
     }
 
     fn machine_code(&self, component: &[u8]) -> Result<Vec<u8>, LoadError> {

@@ -2,6 +2,7 @@
 
 mod bodies;
 mod crowd;
+mod replies;
 mod watchdog;
 
 use std::convert::Infallible;
@@ -28,6 +29,7 @@ use tower::ServiceExt;
 
 use self::bodies::Bodies;
 use self::crowd::{Crowd, Guest};
+use self::replies::Replies;
 use self::watchdog::{Phase, Watchdog, Watched};
 
 const KIB: usize = 1 << 10;
@@ -52,7 +54,8 @@ pub struct ServerLimits {
     /// Default: 8,192, or a quarter of the descriptor limit.
     pub max_connections: usize,
     /// A request that takes longer to arrive gets 408; each 256 KiB of body earns as much time
-    /// again. Default: 10 s.
+    /// again. After a quarter of it, a large reply that is still unread makes way for others that
+    /// need its memory. Default: 10 s.
     pub request_timeout: Duration,
     /// A connection is closed after this long without a request, or with a response that makes
     /// no progress, so a long-lived stream needs a heartbeat. Default: 60 s.
@@ -101,6 +104,7 @@ pub async fn serve(
         // `with_state` builds each route once, instead of once per request.
         router: router.with_state(()),
         bodies: Bodies::new(limits.max_body),
+        replies: Replies::new(limits.request_timeout / 4),
         shutdown: shutdown.clone(),
     });
     let (mut connections, mut refusals) = (JoinSet::new(), JoinSet::new());
@@ -139,6 +143,7 @@ pub async fn serve(
 struct Server {
     router: Router,
     bodies: Bodies,
+    replies: Replies,
     shutdown: CancellationToken,
 }
 
@@ -155,7 +160,7 @@ impl Server {
         let watchdog = &guest.watchdog;
         let end = {
             let io = TokioIo::new(Watched::new(&mut stream, watchdog));
-            let service = service_fn(|request| self.respond(request, watchdog));
+            let service = service_fn(|request| self.respond(request, &guest));
             let mut connection = pin!(
                 http1::Builder::new()
                     .header_read_timeout(None)
@@ -193,20 +198,24 @@ impl Server {
     async fn respond(
         &self,
         request: Request<Incoming>,
-        watchdog: &Watchdog,
+        Guest { watchdog, leave }: &Guest,
     ) -> Result<Response, Infallible> {
         let (head, body) = request.into_parts();
         let reply = match self.bodies.read(body, watchdog).await {
             Ok((body, _share_of_budget)) => {
                 watchdog.enter(Phase::Handling);
                 let reply = self.router.clone().oneshot(Request::from_parts(head, body)).await?;
-                self.bodies.charge(reply).await
+                self.replies.charge(reply, leave).await
             }
             Err(refusal) => Err(refusal),
         };
         watchdog.enter(Phase::Idle);
         Ok(reply.unwrap_or_else(refuse))
     }
+}
+
+fn too_many(what: &str) -> Refusal {
+    (StatusCode::SERVICE_UNAVAILABLE, format!("too many large {what} at once; try again shortly"))
 }
 
 fn refuse((status, why): Refusal) -> Response {
