@@ -32,7 +32,7 @@ const MAX_GOSSIP_IN_HAND: usize = 1024;
 
 /// A running indexer node. Dropping it stops it, and as a crash would, that loses nothing.
 pub struct Indexer {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     addrs: [Option<SocketAddr>; 3],
     servers: JoinSet<()>,
     closing: CancellationToken,
@@ -83,15 +83,18 @@ impl Indexer {
         let mut sync_runtime = tokio::runtime::Builder::new_multi_thread();
         let sync_runtime = sync_runtime.thread_name("sync").enable_all().build()?;
         let (writer, inbox) = Writer::new();
+        let disk = Disk::new(&options);
+        let transport =
+            Transport::new(p2p, options.allow_private_publishers, disk.temp_files.clone());
         let shared = Arc::new(Shared {
             id: PeerId::from(&store.folder.identity),
             store,
             writer,
-            disk: Disk::new(&options),
+            disk,
             lookups: Lookups::default(),
             readers: Readers::default(),
             schedule: Schedule::new(sync_runtime.handle().clone()),
-            transport: Transport::new(p2p, options.allow_private_publishers, options.data.clone()),
+            transport,
             sources: Sources::default(),
             activity: Activity::default(),
             requests: api::Requests::default(),

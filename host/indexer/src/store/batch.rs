@@ -27,6 +27,12 @@ impl Batch {
         out
     }
 
+    /// Where the records end in an encoded batch, unless they are cut short or unreadable.
+    pub(super) fn records_len(bytes: &[u8]) -> Option<usize> {
+        let (_, rest) = postcard::take_from_bytes::<Vec<Change<'_>>>(bytes).ok()?;
+        Some(bytes.len() - rest.len())
+    }
+
     pub(super) fn decode(bytes: &[u8]) -> postcard::Result<Self> {
         let (records, rest): (Vec<Change<'_>>, _) = postcard::take_from_bytes(bytes)?;
         let (postings, _) = rest.as_chunks();

@@ -13,6 +13,8 @@ use super::{Batch, Error, Result};
 
 /// A checksum, then the length of the batch that follows.
 const HEADER_LEN: usize = 16;
+/// No batch is this long, and nearly any eight bytes of garbage say more.
+const IMPLAUSIBLE_LEN: u64 = 1 << 40;
 
 /// Numbered files of batches. The last is written to; the others await their checkpoint.
 pub(super) struct Journal {
@@ -55,7 +57,7 @@ impl Journal {
                 replay(Batch::decode(batch)?);
                 rest = after;
             }
-            if ends_with_frame(rest) {
+            if precedes_good_frame(rest) {
                 return Err(damage(number));
             }
             torn = (!rest.is_empty()).then_some(number);
@@ -130,12 +132,19 @@ fn split_frame(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     (xxh3_64(checked) == u64::from_le_bytes(*checksum)).then(|| (&checked[8..], after))
 }
 
-/// A damaged frame may have lost its length, so the last one is looked for at every offset.
-fn ends_with_frame(bytes: &[u8]) -> bool {
-    (0..bytes.len()).map(|start| &bytes[start..]).any(|end| {
-        declared_len(end).is_some_and(|len| len == end.len() - HEADER_LEN)
-            && split_frame(end).is_some()
-    })
+/// Whether a good frame comes after the bad one that `bytes` start with.
+///
+/// Its length may be what is damaged, so every offset is tried, except inside its records: those
+/// hold publishers' bytes, which can be made to look like frames.
+fn precedes_good_frame(bytes: &[u8]) -> bool {
+    let Some(len) = declared_len(bytes) else { return false };
+    let body = &bytes[HEADER_LEN..];
+    let first = match len {
+        _ if len == body.len() => return false,
+        _ if len as u64 >= IMPLAUSIBLE_LEN => 0,
+        _ => Batch::records_len(body).map_or(len, |records| records.min(len)),
+    };
+    (first..body.len()).any(|start| split_frame(&body[start..]).is_some())
 }
 
 fn declared_len(frame: &[u8]) -> Option<usize> {

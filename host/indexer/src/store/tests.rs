@@ -109,7 +109,10 @@ fn a_batch_torn_at_any_byte_is_dropped_whole() {
     let mut writing = journal(&mut Vec::new());
     writing.append(&record("kept")).unwrap();
     let kept = writing.bytes() as usize;
-    writing.append(&record("torn")).unwrap();
+    // A publisher's metadata can hold whole frames.
+    let frames = fs::read(folder.path().join("0")).unwrap().repeat(3);
+    let records = [("torn".into(), Some(frames.into()))].into();
+    writing.append(&Batch { records, postings: vec![Posting(u128::MAX)] }).unwrap();
     let whole = fs::read(folder.path().join("0")).unwrap();
     for len in kept..whole.len() {
         fs::write(folder.path().join("0"), &whole[..len]).unwrap();
@@ -137,6 +140,24 @@ fn damage_before_the_end_of_the_journal_is_not_taken_for_a_crash() {
     journal.seal().unwrap();
     journal.append(&record("three")).unwrap();
     (0..whole.len()).for_each(check);
+}
+
+#[test]
+fn damage_is_refused_even_if_the_journal_also_ends_torn() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut journal = Journal::open(folder.path(), drop).unwrap();
+    ["one", "two", "cut"].into_iter().for_each(|key| journal.append(&record(key)).unwrap());
+    let (path, whole) = (folder.path().join("0"), fs::read(folder.path().join("0")).unwrap());
+    let frame = whole.len() / 3;
+    let check = |damage: &dyn Fn(&mut [u8])| {
+        let mut bytes = whole[..whole.len() - 1].to_vec();
+        damage(&mut bytes);
+        fs::write(&path, &bytes).unwrap();
+        assert!(matches!(Journal::open(folder.path(), drop), Err(Error::Damaged(_))), "{bytes:?}");
+        assert_eq!(fs::read(&path).unwrap(), bytes);
+    };
+    (0..frame * 8).for_each(|bit| check(&|bytes| bytes[bit / 8] ^= 1 << (bit % 8)));
+    [0, 0xff].into_iter().for_each(|filler| check(&|bytes| bytes[..frame].fill(filler)));
 }
 
 #[test]

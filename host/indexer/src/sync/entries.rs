@@ -10,7 +10,8 @@ use tokio_util::task::AbortOnDropHandle;
 use usher_ipni::Cid;
 use usher_ipni::chain::EntryBlock;
 
-use super::source::{Body, Resource, Route, Routes};
+use super::pace::Uplink;
+use super::source::{Body, Resource, Route, Routes, Turn};
 use super::spool::Room;
 use super::{FetchError, SyncError};
 use crate::ledger::Download;
@@ -38,10 +39,11 @@ pub(super) struct Piece {
 }
 
 impl Entries {
-    pub(super) fn start(shared: Arc<Shared>, routes: Routes, first: Cid) -> Self {
+    pub(super) fn start(shared: Arc<Shared>, routes: Routes, uplink: Uplink, first: Cid) -> Self {
         let (sender, pieces) = mpsc::channel(2);
         let has_turn = CancellationToken::new();
-        let fetcher = Fetcher { shared, routes, has_turn: has_turn.clone() };
+        let turn = Turn { has_come: has_turn.clone(), uplink };
+        let fetcher = Fetcher { shared, routes, turn };
         let task = AbortOnDropHandle::new(tokio::spawn(fetcher.download(first, sender)));
         Self { pieces, has_turn, task }
     }
@@ -60,7 +62,7 @@ impl Entries {
 struct Fetcher {
     shared: Arc<Shared>,
     routes: Routes,
-    has_turn: CancellationToken,
+    turn: Turn,
 }
 
 impl Fetcher {
@@ -79,7 +81,7 @@ impl Fetcher {
                 ));
             }
             // Ahead of its turn, it may be waiting for earlier advertisements.
-            let started = self.has_turn.is_cancelled().then(Instant::now);
+            let started = self.turn.has_come.is_cancelled().then(Instant::now);
             let (piece, more) = match self.routes.fetch(|route| self.fetch_from(route, link)).await
             {
                 Ok(fetched) => fetched,
@@ -100,11 +102,11 @@ impl Fetcher {
     async fn fetch_from(&self, route: &Route, link: Cid) -> Result<(Piece, Vec<Cid>), FetchError> {
         let Shared { transport, store, .. } = &*self.shared;
         let Body { bytes, mut room, latency } =
-            transport.get(route, Resource::Entries(link), Some(&self.has_turn)).await?;
+            transport.get(route, Resource::Entries(link), Some(&self.turn)).await?;
         let (block, block_bytes, hasher) =
             (EntryBlock::decode(&link, &bytes)?, bytes.len(), store.hasher());
-        let fingerprints: Vec<_> = block.multihashes().map(|mh| hasher.fingerprint(mh)).collect();
-        room.shrink_to(size_of_val(&fingerprints[..]));
+        transport.memory.refit(&mut room, block.multihashes().len() * size_of::<Fingerprint>())?;
+        let fingerprints = block.multihashes().map(|mh| hasher.fingerprint(mh)).collect();
         Ok((Piece { _room: room, fingerprints, block_bytes, latency }, block.links))
     }
 }

@@ -5,6 +5,7 @@
 mod activity;
 mod entries;
 mod handoff;
+mod pace;
 mod run;
 mod schedule;
 mod source;
@@ -51,10 +52,12 @@ pub(crate) enum FetchError {
     Impostor(usher_ipni::PeerId),
     #[error("the publisher's address, or a redirect from it, leads to no usable URL")]
     BadUrl,
-    #[error("the publisher sends less than {} KiB a second", source::MIN_BYTES_PER_SECOND >> 10)]
+    #[error("the publisher sends less than {} KiB a second", pace::MIN_BYTES_PER_SECOND >> 10)]
     TooSlow,
     #[error("cannot keep it in a temporary file: {0}")]
     Spool(String),
+    #[error("there is no memory to spare for its multihashes just now")]
+    NoMemory,
 }
 
 impl FetchError {

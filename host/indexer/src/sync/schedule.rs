@@ -14,7 +14,7 @@ use tracing::{debug, warn};
 use usher_ipni::{Announce, PeerId};
 
 use super::SyncError;
-use super::run::Run;
+use super::run::{Run, TIME_SLICE};
 use crate::ledger::{Announced, Chain, Ledger, Refusal, Txn};
 use crate::node::Shared;
 use crate::{now, store};
@@ -24,10 +24,11 @@ use crate::{now, store};
 const HEALTHY_SYNCS: usize = 512;
 const FIRST_SYNCS: usize = 256;
 const RETRIES_AND_POLLS: usize = 128;
-/// Syncs take turns between batches, which a slow publisher can draw out for hours. One that
+/// Syncs take turns between advertisements, which a slow publisher can draw out for hours. One that
 /// overstays moves to a fourth lane, where it holds up only others like it.
 const SLOW_SYNCS: usize = 512;
-const MAX_STAY: Duration = Duration::from_secs(30);
+/// An advertisement that starts as the turn ends still has 30 seconds.
+const MAX_STAY: Duration = TIME_SLICE.saturating_add(Duration::from_secs(30));
 
 /// Announced names that have yet to serve anything. Each takes about two kilobytes.
 const MAX_STRANGERS: usize = 1 << 17;

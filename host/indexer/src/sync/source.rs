@@ -1,6 +1,5 @@
 //! Getting bytes from a publisher, over HTTP or libp2p streams.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,12 +14,10 @@ use usher_ipni::{Addr, Cid, PeerId, chain, is_public_ip};
 use usher_net::{CallError, CallLimits, Client};
 
 use super::FetchError;
+use super::pace::{Patience, STALL_TIMEOUT, Uplink};
 use super::spool::{Memory, Room, SMALL_BODY_BYTES};
+use crate::disk::TempFiles;
 
-/// The longest that a publisher may be silent in the middle of a request, or fall behind
-/// the least rate.
-const STALL_TIMEOUT: Duration = Duration::from_secs(10);
-pub(super) const MIN_BYTES_PER_SECOND: u32 = 8 << 10;
 const BLOCK_TIMEOUT: Duration = Duration::from_secs(300);
 /// For all routes but the last together, and again for that. Anyone can announce slow addresses.
 const LOCATE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -65,7 +62,7 @@ impl Resource {
 }
 
 pub(crate) struct Transport {
-    memory: Memory,
+    pub(super) memory: Memory,
     http: Client,
     p2p: usher_p2p::Node,
 }
@@ -87,6 +84,13 @@ pub(super) struct Route {
 pub(super) struct Routes {
     pub(super) current: Arc<Route>,
     pub(super) former: Arc<[Route]>,
+}
+
+/// A download's place among those that a sync runs together.
+pub(super) struct Turn {
+    /// Until this is cancelled, the download is ahead of its turn, and may pause.
+    pub(super) has_come: CancellationToken,
+    pub(super) uplink: Uplink,
 }
 
 pub(super) struct Body {
@@ -141,10 +145,9 @@ impl Routes {
 }
 
 impl Transport {
-    /// Temporary files go in `folder`.
-    pub(crate) fn new(p2p: usher_p2p::Node, allow_private: bool, folder: PathBuf) -> Self {
+    pub(crate) fn new(p2p: usher_p2p::Node, allow_private: bool, files: Arc<TempFiles>) -> Self {
         let http = Client::with_address_filter(move |ip| allow_private || is_public_ip(ip));
-        Self { memory: Memory::new(folder), http, p2p }
+        Self { memory: Memory::new(files), http, p2p }
     }
 
     /// Finds where `resource` is served in a form that `read` accepts, among `routes` and the other
@@ -205,12 +208,11 @@ impl Transport {
         others.into_iter().unique_by(|r| r.path.clone()).filter(|other| other != route).collect()
     }
 
-    /// A block that is fetched ahead of its `turn` may pause until that is cancelled.
     pub(super) async fn get(
         &self,
         route: &Route,
         resource: Resource,
-        turn: Option<&CancellationToken>,
+        turn: Option<&Turn>,
     ) -> Result<Body, FetchError> {
         let (path, max_bytes) =
             (format!("{}/{}", route.path, resource.name()), resource.max_bytes());
@@ -226,15 +228,14 @@ impl Transport {
             return Err(FetchError::Status(head.status));
         }
         let declared = head.headers.get(CONTENT_LENGTH).and_then(|n| n.to_str().ok()?.parse().ok());
-        let mut spool = self.memory.spool(declared.unwrap_or(0).min(max_bytes), turn);
-        // Waiting uses it up and bytes earn it back, so a fast start buys no time to trickle.
-        let mut patience = STALL_TIMEOUT;
+        let expected_bytes = declared.unwrap_or(0).min(max_bytes);
+        let mut spool = self.memory.spool(expected_bytes, turn.map(|turn| &turn.has_come));
+        let mut patience = Patience::new(turn.map(|turn| turn.uplink.clone()).unwrap_or_default());
         loop {
             let asked = Instant::now();
-            let chunk = timeout(patience, reply.chunk()).await.map_err(|_| FetchError::TooSlow)?;
-            let Some(chunk) = chunk? else { break };
-            let earned = Duration::from_secs(chunk.len() as u64) / MIN_BYTES_PER_SECOND;
-            patience = STALL_TIMEOUT.min(patience.saturating_sub(asked.elapsed()) + earned);
+            let chunk = timeout(STALL_TIMEOUT, reply.chunk()).await;
+            let Some(chunk) = chunk.map_err(|_| FetchError::TooSlow)?? else { break };
+            patience.receive(chunk.len(), asked.elapsed())?;
             spool.push(&chunk).await?;
         }
         let encoding = head.headers.get(CONTENT_ENCODING);

@@ -3,9 +3,7 @@
 //! A publisher decides how long that takes, so nothing ever waits for the memory that it holds:
 //! once that is used up, blocks arrive in temporary files.
 
-use std::fs::File;
-use std::io::{self, Read, Seek, Write};
-use std::path::PathBuf;
+use std::io::{self, Read, Write};
 use std::sync::Arc;
 
 use flate2::read::MultiGzDecoder;
@@ -14,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use usher_net::CallError;
 
 use super::FetchError;
+use crate::disk::{TempFile, TempFiles};
 
 /// A body up to this size is read without asking for memory.
 pub(super) const SMALL_BODY_BYTES: usize = 32 << 10;
@@ -28,7 +27,7 @@ pub(super) struct Memory {
     arriving: Arc<Semaphore>,
     /// For whole blocks whose turn it is, which give it back whatever their publishers do.
     unpacked: Arc<Semaphore>,
-    folder: PathBuf,
+    files: Arc<TempFiles>,
 }
 
 /// A share of [`Memory`], which is given back when this is dropped.
@@ -42,14 +41,28 @@ pub(super) struct Spool<'a> {
     turn: Option<&'a CancellationToken>,
     bytes: Vec<u8>,
     room: Room,
-    overflow: Option<File>,
+    overflow: Option<TempFile<'a>>,
 }
 
 impl Memory {
-    pub(super) fn new(folder: PathBuf) -> Self {
-        let [ahead, arriving, unpacked] =
-            [AHEAD_BYTES, ARRIVING_BYTES, UNPACKED_BYTES].map(|bytes| Semaphore::new(bytes).into());
-        Self { ahead, arriving, unpacked, folder }
+    pub(super) fn new(files: Arc<TempFiles>) -> Self {
+        Self::with_budgets([AHEAD_BYTES, ARRIVING_BYTES, UNPACKED_BYTES], files)
+    }
+
+    fn with_budgets(budgets: [usize; 3], files: Arc<TempFiles>) -> Self {
+        let [ahead, arriving, unpacked] = budgets.map(|bytes| Semaphore::new(bytes).into());
+        Self { ahead, arriving, unpacked, files }
+    }
+
+    /// Fits a block's `room` to the `bytes` of its fingerprints, which are larger than the block
+    /// only if its multihashes are tiny. To wait for more while holding some could deadlock.
+    pub(super) fn refit(&self, room: &mut Room, bytes: usize) -> Result<(), FetchError> {
+        let lacking = room.shrink_to(bytes);
+        if lacking > SMALL_BODY_BYTES {
+            let more = self.arriving.clone().try_acquire_many_owned(lacking as u32);
+            room.0.push(more.map_err(|_| FetchError::NoMemory)?);
+        }
+        Ok(())
     }
 
     pub(super) fn spool<'a>(
@@ -63,22 +76,24 @@ impl Memory {
 }
 
 impl Room {
-    pub(super) fn shrink_to(&mut self, mut bytes: usize) {
+    /// Returns how much of `bytes` it does not cover.
+    fn shrink_to(&mut self, mut bytes: usize) -> usize {
         self.0.retain_mut(|permit| {
             drop(permit.split(permit.num_permits().saturating_sub(bytes)));
             bytes -= permit.num_permits();
             permit.num_permits() > 0
         });
+        bytes
     }
 }
 
 impl Spool<'_> {
     pub(super) async fn push(&mut self, chunk: &[u8]) -> io::Result<()> {
         if self.overflow.is_none() && !self.make_room(chunk.len()).await {
-            self.overflow = Some(tempfile::tempfile_in(&self.memory.folder)?);
+            self.overflow = Some(self.memory.files.create()?);
         }
         match &mut self.overflow {
-            Some(file) => file.write_all(chunk),
+            Some(file) => file.append(chunk),
             None => self.bytes.write_all(chunk),
         }
     }
@@ -94,8 +109,8 @@ impl Spool<'_> {
         }
         self.await_turn().await;
         let permit = self.memory.unpacked.clone().acquire_many_owned(max_bytes as u32).await;
-        if let Some(mut file) = self.overflow {
-            file.rewind().and_then(|()| file.read_to_end(&mut self.bytes))?;
+        if let Some(file) = self.overflow {
+            file.read_onto(&mut self.bytes)?;
         }
         if is_gzipped {
             let packed = std::mem::take(&mut self.bytes);
@@ -125,5 +140,54 @@ impl Spool<'_> {
         if let Some(turn) = self.turn {
             turn.cancelled().await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+    use crate::Options;
+    use crate::disk::Disk;
+
+    const BUDGET: usize = 4 * SMALL_BODY_BYTES;
+
+    fn memory(folder: &tempfile::TempDir) -> Memory {
+        let options = Options { freeze_at_percent: None, ..Options::new(folder.path()) };
+        Memory::with_budgets([BUDGET; 3], Disk::new(&options).temp_files)
+    }
+
+    fn at_once<T>(work: impl Future<Output = T>) -> T {
+        work.now_or_never().expect("it does not wait")
+    }
+
+    #[test]
+    fn a_block_arrives_whole_while_a_slow_one_holds_all_memory() {
+        let folder = tempfile::tempdir().unwrap();
+        let memory = memory(&folder);
+        let mut slow = memory.spool(0, None);
+        at_once(slow.push(&vec![0; BUDGET])).unwrap();
+        assert_eq!(memory.arriving.available_permits(), 0);
+
+        let block: Vec<u8> = (0..=250).cycle().take(BUDGET).collect();
+        let mut spool = memory.spool(0, None);
+        block.chunks(10_000).for_each(|chunk| at_once(spool.push(chunk)).unwrap());
+        assert!(spool.bytes.len() <= SMALL_BODY_BYTES);
+        assert!(at_once(spool.finish(false, BUDGET)).unwrap().0 == block);
+    }
+
+    #[test]
+    fn fingerprints_count_in_full_even_if_larger_than_their_block() {
+        let folder = tempfile::tempdir().unwrap();
+        let memory = memory(&folder);
+        let mut spool = memory.spool(0, None);
+        at_once(spool.push(&vec![0; BUDGET / 2])).unwrap();
+        let (_, mut room) = at_once(spool.finish(false, BUDGET)).unwrap();
+        for bytes in [BUDGET, BUDGET / 4] {
+            memory.refit(&mut room, bytes).unwrap();
+            assert_eq!(memory.arriving.available_permits(), BUDGET - bytes);
+        }
+        assert_eq!(memory.refit(&mut room, BUDGET + 1), Err(FetchError::NoMemory));
     }
 }

@@ -159,24 +159,6 @@ async fn a_publisher_that_starts_its_chain_again_is_followed() -> Result<()> {
 }
 
 #[tokio::test]
-async fn hanging_publishers_delay_no_other() -> Result<()> {
-    let (node, mut hanging) = (Node::start().await?, Vec::new());
-    for number in 0..20 {
-        let p = Publisher::start(&format!("hanging {number}")).await?;
-        let entries = p.add("deal", 1).entries.unwrap();
-        p.break_block(entries, Fault::Hang);
-        p.announce(&node.ingest("")).await?;
-        await_fetch(&p, entries).await?;
-        hanging.push(p);
-    }
-    let p = Publisher::start("p").await?;
-    p.add("deal", 1);
-    node.sync(&p).await?;
-    assert_eq!(node.stats(hanging[19].id()).await?.last_error, None, "it waited for a timeout");
-    Ok(())
-}
-
-#[tokio::test]
 async fn later_entries_download_while_earlier_ones_are_awaited() -> Result<()> {
     let (node, p) = (Node::start().await?, Publisher::start("p").await?);
     let (first, second) = (p.add("first", 1), p.add("second", 1));

@@ -2,6 +2,8 @@
 
 mod news;
 mod queue;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -23,7 +25,7 @@ use crate::store::{self, Records};
 /// A full chunk from Go's publisher.
 const USUAL_BLOCK_BYTES: usize = 1 << 20;
 /// After this long on its queue, a run gives its place to any that wait.
-const TIME_SLICE: Duration = Duration::from_secs(20);
+pub(super) const TIME_SLICE: Duration = Duration::from_secs(20);
 
 type Result<T> = std::result::Result<T, SyncError>;
 
@@ -55,12 +57,12 @@ impl Run {
                 continue;
             }
             let started = Instant::now();
-            if worked > TIME_SLICE && !chain.queue.is_idle() {
+            if worked >= TIME_SLICE && !chain.queue.is_idle() {
                 return Err(SyncError::Stale);
             } else if let Some(walk) = chain.queue.walks.last() {
                 self.walk(&chain, walk.clone()).await?;
             } else if chain.queue.len > 0 && !chain.queue.doubted {
-                self.apply_batch(&chain).await?;
+                self.apply_batch(&chain, started + (TIME_SLICE - worked)).await?;
             } else {
                 break;
             }
@@ -141,6 +143,10 @@ fn read_ad(
         ad.extension = None;
     }
     // An empty list bears no signature, so whoever carries the advertisement could have added it.
-    ad.extension.take_if(|list| list.providers.is_empty() && signature.signer != publisher);
+    if signature.signer != publisher
+        && ad.extension.take_if(|list| list.providers.is_empty()).is_some()
+    {
+        debug!(ad = %cid, "ignoring its extended providers: an empty list counts only on its signer's own chain");
+    }
     Ok((Ok(Ad::new(ad, signature, store.hasher())), previous))
 }

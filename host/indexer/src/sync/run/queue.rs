@@ -13,6 +13,7 @@ use crate::ledger::{Ad, Chain, Download, Ledger, Next, Position, Step, Walk, wan
 use crate::store;
 use crate::sync::activity::Phase;
 use crate::sync::entries::Entries;
+use crate::sync::pace::Uplink;
 use crate::sync::source::Resource;
 use crate::sync::spool::AHEAD_BYTES;
 
@@ -29,6 +30,9 @@ const BULK_MULTIHASHES: usize = 1024;
 const LATENCY_PER_DOWNLOAD: Duration = Duration::from_millis(2);
 const MIN_DOWNLOADS: usize = 2;
 const MAX_DOWNLOADS: usize = 32;
+/// No more are downloaded ahead than finish in this time. They would only slow the one whose turn
+/// it is, and be thrown away when the sync's turn ends.
+const MAX_LEAD: Duration = Duration::from_secs(4);
 /// How far a chain runs ahead of the disk.
 const MAX_UNCOMMITTED_JOBS: usize = 256;
 const MAX_UNCOMMITTED_MULTIHASHES: usize = 1 << 16;
@@ -74,7 +78,8 @@ impl Run {
     }
 
     /// Applies the oldest queued steps in order, while the entries of later ones download.
-    pub(super) async fn apply_batch(&mut self, chain: &Chain) -> Result<()> {
+    /// It stops after the first step that ends past `deadline`.
+    pub(super) async fn apply_batch(&mut self, chain: &Chain, deadline: Instant) -> Result<()> {
         let shared = self.shared.clone();
         let mut bytes = 0;
         let steps = shared.store.queued(chain).take(BATCH_STEPS).take_while_inclusive(|queued| {
@@ -88,36 +93,41 @@ impl Run {
         shared.room_to_write(steps.len() >= BULK_STEPS).await?;
         shared.activity.resume(self.publisher, Phase::Processing, None, chain.queue.len);
         let mut commits = Commits::default();
-        let applied = self.apply_steps(chain, &steps, &mut commits).await;
-        commits.drain(0, 0).await.and(applied)?;
-        if steps.len() as u64 == chain.queue.len {
+        let applied = self.apply_steps(chain, &steps, deadline, &mut commits).await;
+        if commits.drain(0, 0).await.and(applied)? == chain.queue.len {
             shared.activity.end(self.publisher, None);
         }
         Ok(())
     }
 
+    /// Returns how many it applied.
     async fn apply_steps(
         &mut self,
         chain: &Chain,
         steps: &[Arc<(Position, Step)>],
+        deadline: Instant,
         commits: &mut Commits,
-    ) -> Result<()> {
+    ) -> Result<u64> {
         let (shared, routes, visit) = (self.shared.clone(), known_routes(chain), chain.visit());
         let mut after = chain.queue.done;
         let mut unplanned = steps.iter();
         let mut downloads: VecDeque<(Position, Entries)> = VecDeque::new();
+        let (uplink, started) = (Uplink::default(), Instant::now());
+        let (mut applied, mut downloaded) = (0, 0);
         for queued in steps {
-            while downloads.len() < self.download_window()
+            while downloads.len() < self.download_window(downloaded, started.elapsed())
                 && let Some((position, step)) = unplanned.next().map(|queued| &**queued)
             {
                 if let Some(first) = wants_entries(&shared.store, chain, *position, step)? {
-                    let entries = Entries::start(shared.clone(), routes.clone(), first);
+                    let entries =
+                        Entries::start(shared.clone(), routes.clone(), uplink.clone(), first);
                     downloads.push_back((*position, entries));
                 }
             }
             let (position, step) = &**queued;
             let download = match downloads.pop_front_if(|(of, _)| of == position) {
                 Some((_, entries)) => {
+                    downloaded += 1;
                     self.store_entries(chain, after, queued, entries, commits).await?
                 }
                 None => Download::NotTried,
@@ -132,9 +142,12 @@ impl Run {
             commits
                 .push(0, self.commit(move |txn| txn.apply(visit, after, &queued, download)))
                 .await?;
-            after = *position;
+            (after, applied) = (*position, applied + 1);
+            if Instant::now() >= deadline {
+                break;
+            }
         }
-        Ok(())
+        Ok(applied)
     }
 
     async fn store_entries(
@@ -174,11 +187,12 @@ impl Run {
 
     /// Enough downloads to cover the wait for replies, and so few for a near publisher that they
     /// take little memory.
-    fn download_window(&self) -> usize {
+    pub(super) fn download_window(&self, downloaded: u32, spent: Duration) -> usize {
         let extra = self.latency.unwrap_or_default().div_duration_f64(LATENCY_PER_DOWNLOAD);
         // More large blocks than there is memory for would all stop half-way.
         let room = AHEAD_BYTES / 2 / self.block_bytes.max(1);
-        (MIN_DOWNLOADS + room.min(extra as usize)).min(MAX_DOWNLOADS)
+        let lead = (MAX_LEAD * downloaded).div_duration_f64(spent);
+        (MIN_DOWNLOADS + room.min(extra as usize).min(lead as usize)).min(MAX_DOWNLOADS)
     }
 
     fn note_latency(&mut self, latency: Duration) {
