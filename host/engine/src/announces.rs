@@ -128,7 +128,9 @@ impl Engine {
     fn pass_to_holders(&mut self, key: Key, announce: &Arc<Announce>) {
         for index in 0..self.publishers[key].holdings.len() {
             let target = self.publishers[key].holdings[index].slot.into();
-            if self.settings.resend_http || self.outboxes.owes(target, &announce.publisher) {
+            if self.settings.resend_http
+                || self.outboxes.waiting(target, &announce.publisher).is_some()
+            {
                 self.owe(target, announce.clone(), Lane::Known);
             }
         }

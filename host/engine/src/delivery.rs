@@ -36,10 +36,12 @@ impl Engine {
 
     /// Sends a holder the head that it may have missed while it was not known to be one.
     pub(crate) fn owe_latest(&mut self, key: Key, slot: Slot) {
-        if let Some(latest) = self.latest(key)
-            && self.settings.allow.admits(&latest.publisher)
-            && !self.outboxes.owes(slot.into(), &latest.publisher)
-        {
+        let Some(latest) = self.latest(key) else { return };
+        // What waits may be the same announce unabridged, or the retry of an older one.
+        let is_owed = self.outboxes.waiting(slot.into(), &latest.publisher).is_some_and(|it| {
+            it.head == latest.head && latest.addrs.iter().all(|addr| it.addrs.contains(addr))
+        });
+        if !is_owed && self.settings.allow.admits(&latest.publisher) {
             self.owe(slot.into(), Arc::new(latest), Lane::New);
         }
     }

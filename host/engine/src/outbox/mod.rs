@@ -245,14 +245,14 @@ impl Outboxes {
         self.edit(target, |outbox| outbox.push(Parcel { announce, lane }));
     }
 
-    /// Whether the target is about to get an announce of this publisher's.
-    pub(crate) fn owes(&self, target: Target, publisher: &PeerId) -> bool {
-        self.get(target).is_some_and(|outbox| outbox.waiting.contains_key(publisher))
+    /// The announce of this publisher's that the target is about to get.
+    pub(crate) fn waiting(&self, target: Target, publisher: &PeerId) -> Option<&Announce> {
+        Some(&self.get(target)?.waiting.get(publisher)?.announce)
     }
 
-    /// The same, or it may be on its way.
+    /// Whether there is one, or one is on its way.
     pub(crate) fn is_pending(&self, target: Target, publisher: &PeerId) -> bool {
-        self.owes(target, publisher)
+        self.waiting(target, publisher).is_some()
             || self.get(target).is_some_and(|outbox| outbox.sending.contains_key(publisher))
     }
 

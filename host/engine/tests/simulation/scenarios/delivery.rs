@@ -7,7 +7,7 @@ use usher_engine::{Admission, Refusal};
 use super::*;
 use crate::{
     indexer::Kind::*,
-    names::{A, B, C, address},
+    names::{A, B, C, Q, address},
     world::{Health, Mishap},
 };
 
@@ -98,4 +98,23 @@ fn a_holder_that_is_listed_but_cannot_be_read_again_gets_the_announce() {
     (0..1000).for_each(|_| world.script("Status", Mishap::Refused));
     world.run(20);
     assert_eq!(world[A].told(P), 1);
+}
+
+#[test]
+fn a_holder_that_is_back_gets_the_latest_head_rather_than_a_retry_from_before() {
+    let mut world = pool_with_p_on_a(&[Usher]);
+    world.advertise(Q);
+    (0..4).for_each(|_| world.script("Announce p0", Mishap::Refused));
+    world.script("Announce p0", Mishap::RequestLost);
+    world.script("Assign p0", Mishap::ReplyLost);
+    world.publish(P).unwrap();
+    world.run(8);
+    // Each refusal of `Q` has the list read: first without `P`, and then with it.
+    world.wipe(A);
+    world.advertise(Q);
+    world.publish(P).unwrap();
+    world.by_hand(A, Request::Unassign(Q.id()));
+    world.advertise(Q);
+    world.settle();
+    assert_eq!(world[A].told(P), 3);
 }
