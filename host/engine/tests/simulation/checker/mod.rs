@@ -49,6 +49,8 @@ pub struct Checker {
     overlaps: BTreeSet<(usize, usize)>,
     /// When each holder last became active, and at which host's request.
     activations: BTreeMap<(Pub, Site), (u64, Option<usize>)>,
+    /// The moments of the activations made beside a holder that their host could not know of.
+    blind: BTreeSet<u64>,
     ever_listed: BTreeSet<(Pub, Site)>,
     last_config: Option<Settings>,
     replication_changed: BTreeMap<Pub, u64>,
@@ -189,7 +191,8 @@ impl Checker {
     }
 
     /// A surplus is excused only by holders that the host could not know of: made by hand or by an
-    /// overlapping host, since it began its last read of them.
+    /// overlapping host, since it began its last read of them. A call that outlives its host is not
+    /// to blame for what a later host did under that same excuse.
     fn check_surplus(
         &mut self,
         machines: &[Machine],
@@ -207,8 +210,12 @@ impl Checker {
                 let (since, by) = self.activations[&(publisher, site)];
                 let overlapped =
                     |by: usize| self.overlaps.contains(&(by.min(flight.host), by.max(flight.host)));
-                since > read_as_of && by.is_none_or(overlapped)
+                let later_and_blind = by > Some(flight.host) && self.blind.contains(&since);
+                since > read_as_of && (by.is_none_or(overlapped) || later_and_blind)
             });
+        if !unknown.is_empty() {
+            self.blind.insert(self.activations[&(publisher, flight.site)].0);
+        }
         let overlapped =
             |&(one, other): &(usize, usize)| one == flight.host || other == flight.host;
         if !unknown.is_empty() || self.overlaps.iter().any(overlapped) {

@@ -42,9 +42,11 @@ pub struct Orders {
 pub(super) struct Seen {
     pub status: Option<(Time, Status)>,
     status_as_of: u64,
+    /// When that status was asked for, which begins a read.
+    read_begun: u64,
     /// Whether its last poll was answered.
     pub answering: bool,
-    /// Its last list: whether each publisher is frozen singly, and as of which moment.
+    /// Its last list: whether each publisher is frozen singly, and when a call that said so ended.
     pub list: BTreeMap<Pub, (bool, u64)>,
     /// Zero until its list has been read.
     pub list_as_of: u64,
@@ -113,6 +115,7 @@ impl Witness {
         flight: &Flight,
         outcome: &Outcome,
         as_of: u64,
+        ended: u64,
     ) -> bool {
         if self.out.remove(&flight.call.id).is_none() {
             return false;
@@ -125,18 +128,19 @@ impl Witness {
                     *seen = Seen::default();
                 }
                 (seen.status, seen.answering) = (Some((now, status.clone())), true);
-                seen.status_as_of = as_of;
+                (seen.status_as_of, seen.read_begun) = (as_of, flight.basis.moment);
             }
             (_, Ok(Reply::Assigned(list))) => {
-                seen.list.retain(|_, &mut (_, known_as_of)| known_as_of > as_of);
+                // A host cannot tell whether a read begun before its call ended is the newer.
+                seen.list.retain(|_, &mut (_, call_ended)| call_ended > seen.read_begun);
                 for entry in list {
-                    seen.list.entry(Pub::of(&entry.publisher)).or_insert((entry.frozen, as_of));
+                    seen.list.entry(Pub::of(&entry.publisher)).or_insert((entry.frozen, 0));
                 }
                 (seen.list_as_of, seen.read_as_of) = (as_of, seen.status_as_of);
             }
             // Unless the call was meant for the indexer that this one has replaced.
             (Request::FreezePublisher(id), Ok(_)) if seen.list_as_of > 0 => {
-                _ = seen.list.insert(Pub::of(id), (true, as_of))
+                _ = seen.list.insert(Pub::of(id), (true, ended))
             }
             (Request::Announce(_), Ok(_)) => seen.failing = None,
             (Request::Announce(_), Err(_)) => {

@@ -179,8 +179,9 @@ impl World {
     /// A call that timed out on a hung indexer ends again when that wakes.
     pub(super) fn end(&mut self, flight: &Flight, mut outcome: Outcome, as_of: u64) {
         let (now, sabotage, request) = (self.now, self.sabotage, &flight.call.request);
+        let ended = self.checker.moment();
         let Some(host) = self.running(flight.host) else { return };
-        let is_first = host.witness.call_ended(now, flight, &outcome, as_of);
+        let is_first = host.witness.call_ended(now, flight, &outcome, as_of, ended);
         let no_answer = outcome.as_ref().err().cloned().filter(|error| {
             is_first && !matches!(error, CallError::Rejected { status: ..504, .. })
         });
