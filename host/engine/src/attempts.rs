@@ -100,7 +100,12 @@ pub(crate) struct Setback {
 }
 
 impl Setback {
-    /// Whether an earlier try may have taken effect since the indexer's list was last read.
+    pub(crate) fn is_in_force(&self, now: Time, pool: &Pool) -> bool {
+        self.until > now || self.awaits_straggler(pool)
+    }
+
+    /// Whether an earlier try may take effect after the last read of the indexer's list. Time alone
+    /// does not rule that out, since the indexer may have stalled.
     fn awaits_straggler(&self, pool: &Pool) -> bool {
         self.count == 0 && self.until > pool[self.slot].survey.last_list.time
     }
@@ -342,15 +347,15 @@ impl Engine {
     fn succeed(&mut self, key: Key, slot: Slot) {
         let now = self.now;
         let setbacks = &mut self.publishers[key].setbacks;
-        setbacks.retain(|setback| setback.until > now || setback.awaits_straggler(&self.pool));
+        setbacks.retain(|setback| setback.is_in_force(now, &self.pool));
         setbacks.shrink_to_fit();
         let attempt = self.edit(key, |publisher| publisher.take_attempt(slot));
         let Some(Attempt { action, cause, lost_at, .. }) = attempt else { return };
         // An earlier try could still undo whatever is asked of this indexer next.
-        if let Some(until) = lost_at.map(|at| at + STRAGGLER_GRACE).filter(|&until| until > now) {
+        let read_at = self.pool[slot].survey.last_list.time;
+        if let Some(until) = lost_at.map(|at| at + STRAGGLER_GRACE).filter(|&it| it > read_at) {
             let reason = "an earlier call may still take effect".into();
             self.publishers[key].setbacks.push(Setback { slot, until, reason, count: 0 });
-            self.schedule_sweep(until - now);
         }
         if action.activates() {
             let from = action.source().filter(|source| source.tip != slot);
@@ -366,18 +371,28 @@ impl Engine {
         }
     }
 
-    /// A holder that has lost a publisher stays in doubt while an earlier try could give it back.
+    /// Has the list read again once lost calls have had their time, and then ends the waits for that.
+    pub(crate) fn outwait_stragglers(&mut self, slot: Slot, had_stragglers: bool) {
+        if self.pool[slot].may_have_stragglers() {
+            self.reread_at(slot, self.pool[slot].dispatch.stragglers_until);
+        } else if had_stragglers {
+            self.pool_changed();
+        }
+    }
+
+    /// A holder that lost or froze a publisher stays in doubt while an earlier try could undo that.
     pub(crate) fn await_straggler(&mut self, key: Key, slot: Slot) {
         let publisher = &self.publishers[key];
         let mut setbacks = publisher.setbacks.iter();
         if publisher.attempt(slot).is_none()
             && setbacks.any(|it| it.slot == slot && it.awaits_straggler(&self.pool))
         {
-            let lost_at = Some(self.now);
+            let action = publisher.holding(slot).map_or(Action::Assign, |_| Action::Resume);
+            let (cause, stage, lost_at) = (Cause::New, Stage::Calling, Some(self.now));
             self.edit(key, |publisher| {
-                let (action, cause, stage) = (Action::Assign, Cause::New, Stage::Calling);
                 publisher.put_attempt(Attempt { slot, action, cause, stage, tries: 0, lost_at });
             });
+            self.pool[slot].dispatch.stragglers_until = self.now + STRAGGLER_GRACE;
             self.await_list(key, slot, Ending::CalledOff);
         }
     }

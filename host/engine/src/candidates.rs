@@ -159,8 +159,8 @@ impl Engine {
             return Some(exclusion);
         }
         let mut setbacks = publisher.setbacks.iter();
-        if let Some(setback) =
-            setbacks.find(|setback| setback.slot == slot && setback.until > self.now)
+        if let Some(setback) = setbacks
+            .find(|setback| setback.slot == slot && setback.is_in_force(self.now, &self.pool))
         {
             return Some(Exclusion::Refused(setback.reason.clone()));
         }

@@ -73,7 +73,8 @@ impl Engine {
         let mut setbacks = self.publishers[key].setbacks.iter();
         if !member.online
             || member.switching.is_under_way()
-            || setbacks.any(|setback| setback.slot == slot && setback.until > self.now)
+            || setbacks
+                .any(|setback| setback.slot == slot && setback.is_in_force(self.now, &self.pool))
         {
             return Some(Need::Wait(Wait::HolderUnavailable(member.name().into())));
         }

@@ -134,6 +134,11 @@ impl Member {
         self.frozen && self.online && self.survey.last_gain > self.survey.last_status
     }
 
+    /// Whether a call that the host gave up on may take effect after the last read of its list.
+    pub(crate) fn may_have_stragglers(&self) -> bool {
+        self.survey.last_list.time < self.dispatch.stragglers_until
+    }
+
     pub(crate) fn usher(&self) -> Option<&UsherStatus> {
         self.reading.as_ref()?.usher.as_ref()
     }

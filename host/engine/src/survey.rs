@@ -242,7 +242,7 @@ impl Engine {
             .max(3 * self.settings.poll_interval);
         let rest = Duration::from_millis(20) + Duration::from_micros(20) * list.len() as u32;
         let member = &mut self.pool[slot];
-        let begun = member.survey.begun;
+        let (begun, had_stragglers) = (member.survey.begun, member.may_have_stragglers());
         member.survey.last_list = begun;
         member.survey.caught_up = false;
         (member.survey.list_due, member.survey.rest_until) =
@@ -268,6 +268,7 @@ impl Engine {
         changed.extend(self.settle_attempts(slot));
         changed.extend(self.settle_rebuffs(slot));
         self.settle_switch(slot);
+        self.outwait_stragglers(slot, had_stragglers);
         self.finish_audit();
         self.review_all(changed);
         self.reading_complete(slot);
@@ -285,6 +286,9 @@ impl Engine {
             if same || holding.as_of > begun {
                 return None;
             }
+        }
+        if entry.frozen && self.publishers[key].is_active_on(slot, &self.pool) {
+            self.await_straggler(key, slot);
         }
         if entry.continued.is_none() {
             self.note_partial(key, slot);

@@ -5,7 +5,7 @@ use usher_engine::Phase;
 use super::*;
 use crate::{
     indexer::Kind::*,
-    names::{A, B, C, D},
+    names::{A, B, C, D, Q},
     world::{Health, Mishap},
 };
 
@@ -139,4 +139,54 @@ fn an_indexer_that_took_a_publisher_after_it_was_seen_frozen_is_read_again_befor
     world.wipe(A);
     world.settle();
     assert_eq!(world.active(P), [A]);
+}
+
+/// `B` has `Q`, and has just taken `P` at the second try. The first try may still be on its way.
+fn moved_with_a_straggler(seed: u64) -> World {
+    let mut world = pool_with_p_on_a(&[Usher; 3]);
+    world.advertise(Q);
+    world.rng = rand::SeedableRng::seed_from_u64(seed);
+    world.script("Handoff", Mishap::Straggles);
+    world.command(&move_to(P, B)).unwrap();
+    world.run_until(|world| world[B].is_active(P) && world.engine().totals().in_progress == 0);
+    world
+}
+
+#[test]
+fn a_stalled_holder_is_not_released_while_a_late_handoff_could_undo_that() {
+    for seed in 0..20 {
+        let mut world = moved_with_a_straggler(seed);
+        world.set_health(B, Health::Hung);
+        world.run(3);
+        world.command(&move_to(P, C)).unwrap();
+        world.run(1);
+        world.set_health(B, Health::Up);
+        world.run(2);
+        assert_eq!(world.active(P), [C]);
+    }
+}
+
+#[test]
+fn a_holder_frozen_by_hand_is_not_replaced_while_a_late_handoff_could_thaw_it() {
+    for seed in 0..20 {
+        let mut world = moved_with_a_straggler(seed);
+        world.by_hand(B, Request::FreezePublisher(P.id()));
+        // A refused announce has the list read at once.
+        world.by_hand(B, Request::Unassign(Q.id()));
+        world.advertise(Q);
+        world.settle();
+        assert_eq!(world.active(P).len(), 1);
+    }
+}
+
+#[test]
+fn an_indexer_is_not_unfrozen_while_a_late_handoff_could_revive_a_replaced_holder() {
+    for seed in 0..20 {
+        let mut world = moved_with_a_straggler(seed);
+        world.fill_up(B);
+        world.reload().unwrap();
+        world.run_until(|world| !world.active(P).is_empty());
+        world.order(Command::Unfreeze(B.name()));
+        assert_eq!((world.active(P).len(), world[B].frozen), (1, false));
+    }
 }
