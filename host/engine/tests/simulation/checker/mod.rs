@@ -21,6 +21,7 @@ pub use self::witness::{Orders, Witness};
 use crate::{
     indexer::{Indexer, Kind},
     names::{Ad, Pub, Site, ad_of},
+    trace,
     world::{Flight, Folder, Machine},
 };
 
@@ -81,7 +82,8 @@ enum Return {
 pub struct Basis {
     moment: u64,
     settings: Rc<Settings>,
-    /// Each member of its pool, and the moments that its last list, and the status before it, showed.
+    /// Each member of its pool, the moment that its last list showed, and the one that the host's
+    /// knowledge of the call's publisher dates from.
     lists: Vec<(Site, u64, u64)>,
 }
 
@@ -342,7 +344,8 @@ impl Checker {
         }
         if let Request::Assign(_) | Request::Handoff(..) | Request::Unfreeze(_) = call.request {
             let seen = witness.pool().map(|site| (site, &witness.sites[site.0]));
-            lists.extend(seen.map(|(site, seen)| (site, seen.list_as_of, seen.read_as_of)));
+            let publisher = trace::subject(&call.request);
+            lists.extend(seen.map(|(site, it)| (site, it.list_as_of, it.known_as_of(publisher))));
         }
         Basis { moment: self.moment, settings: witness.settings.clone(), lists }
     }

@@ -46,12 +46,14 @@ pub(super) struct Seen {
     read_begun: u64,
     /// Whether its last poll was answered.
     pub answering: bool,
-    /// Its last list: whether each publisher is frozen singly, and when a call that said so ended.
-    pub list: BTreeMap<Pub, (bool, u64)>,
+    /// Its last list: whether each publisher is frozen singly.
+    pub list: BTreeMap<Pub, bool>,
+    /// The single freezes that no read begun since has shown: when each was served, and ended.
+    freezes: BTreeMap<Pub, (u64, u64)>,
     /// Zero until its list has been read.
     pub list_as_of: u64,
     /// The moment of the status that came before that list. The two are one read.
-    pub read_as_of: u64,
+    read_as_of: u64,
     pub last_sent: BTreeMap<Pub, Ad>,
     /// When a delivery last failed, if none has succeeded since.
     pub failing: Option<Time>,
@@ -69,7 +71,13 @@ impl Seen {
     }
 
     pub fn is_active(&self, publisher: Pub) -> bool {
-        !self.is_frozen() && self.list.get(&publisher).is_some_and(|&(frozen, _)| !frozen)
+        !self.is_frozen() && self.list.get(&publisher) == Some(&false)
+    }
+
+    /// The moment that the host's knowledge of this publisher here dates from.
+    pub fn known_as_of(&self, publisher: Option<Pub>) -> u64 {
+        let freeze = publisher.and_then(|publisher| self.freezes.get(&publisher));
+        freeze.map_or(self.read_as_of, |&(served, _)| served)
     }
 }
 
@@ -132,15 +140,15 @@ impl Witness {
             }
             (_, Ok(Reply::Assigned(list))) => {
                 // A host cannot tell whether a read begun before its call ended is the newer.
-                seen.list.retain(|_, &mut (_, call_ended)| call_ended > seen.read_begun);
-                for entry in list {
-                    seen.list.entry(Pub::of(&entry.publisher)).or_insert((entry.frozen, 0));
-                }
+                seen.freezes.retain(|_, &mut (_, ended)| ended > seen.read_begun);
+                seen.list = list.iter().map(|it| (Pub::of(&it.publisher), it.frozen)).collect();
+                seen.list.extend(seen.freezes.keys().map(|&publisher| (publisher, true)));
                 (seen.list_as_of, seen.read_as_of) = (as_of, seen.status_as_of);
             }
             // Unless the call was meant for the indexer that this one has replaced.
             (Request::FreezePublisher(id), Ok(_)) if seen.list_as_of > 0 => {
-                _ = seen.list.insert(Pub::of(id), (true, ended))
+                seen.list.insert(Pub::of(id), true);
+                seen.freezes.insert(Pub::of(id), (as_of, ended));
             }
             (Request::Announce(_), Ok(_)) => seen.failing = None,
             (Request::Announce(_), Err(_)) => {
