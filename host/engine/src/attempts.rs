@@ -141,6 +141,11 @@ impl Dispatch {
     pub(crate) fn note_call(&mut self, deadline: Time) {
         self.quiet_at = self.quiet_at.max(deadline + STRAGGLER_GRACE);
     }
+
+    pub(crate) fn note_straggler(&mut self, given_up: Time) {
+        self.stragglers_until = given_up + STRAGGLER_GRACE;
+        self.note_call(given_up);
+    }
 }
 
 impl Engine {
@@ -167,10 +172,11 @@ impl Engine {
         let attempts = &self.publishers[key].attempts;
         let imminent = matches!(need, Need::ProviderRecords(_))
             || attempts.iter().any(|attempt| attempt.action.releases());
-        if !imminent && !attempts.is_empty() {
+        if !imminent && attempts.iter().any(|attempt| attempt.action == Action::Reserve) {
             self.edit(key, |publisher| {
                 publisher.attempts.retain(|attempt| attempt.action != Action::Reserve);
             });
+            self.finish_rescue(key);
         }
     }
 
@@ -278,7 +284,7 @@ impl Engine {
         let Some(attempt) = self.publishers[key].attempt_mut(slot) else { return };
         if let Ending::Lost(_) = ending {
             attempt.lost_at = Some(self.now);
-            self.pool[slot].dispatch.stragglers_until = self.now + STRAGGLER_GRACE;
+            self.pool[slot].dispatch.note_straggler(self.now);
         }
         let at = match (&ending, attempt.lost_at) {
             (Ending::CalledOff, Some(lost_at)) => lost_at + STRAGGLER_GRACE,
@@ -392,7 +398,7 @@ impl Engine {
             self.edit(key, |publisher| {
                 publisher.put_attempt(Attempt { slot, action, cause, stage, tries: 0, lost_at });
             });
-            self.pool[slot].dispatch.stragglers_until = self.now + STRAGGLER_GRACE;
+            self.pool[slot].dispatch.note_straggler(self.now);
             self.await_list(key, slot, Ending::CalledOff);
         }
     }

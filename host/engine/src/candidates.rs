@@ -164,6 +164,9 @@ impl Engine {
         {
             return Some(Exclusion::Refused(setback.reason.clone()));
         }
+        if (publisher.on_errand || member.may_have_stragglers()) && self.was_purged(id, slot) {
+            return Some(Exclusion::Refused("its old copy is still being deleted".into()));
+        }
         if subject.optional_for == Some(Mover::Rebalancer) && self.recently_left(id, slot) {
             return Some(Exclusion::RecentlyLeft);
         }

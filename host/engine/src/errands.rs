@@ -27,7 +27,7 @@ pub(crate) enum Errand {
 /// One indexer's errands.
 #[derive(Default)]
 pub(crate) struct Errands {
-    out: usize,
+    pub(crate) out: usize,
     /// Publishers to review when there is room.
     deferred: VecDeque<Key>,
 }
@@ -44,7 +44,10 @@ impl Engine {
         let (url, deadline) = match errand {
             Errand::Resync => (&member.settings.admin_url, QUICK),
             Errand::CatchUpCheck(_) | Errand::Nudge(_) => (&member.settings.ingest_url, QUICK),
-            Errand::Cleanup(_) => (&member.settings.admin_url, SLOW),
+            Errand::Cleanup(_) => {
+                member.dispatch.note_call(self.now + SLOW);
+                (&member.settings.admin_url, SLOW)
+            }
         };
         self.calls.send(Purpose::Errand(slot, key, errand.into()), url, request, deadline);
     }
@@ -71,7 +74,7 @@ impl Engine {
                 self.nudge_answered(key, slot, nudge, &outcome);
                 false
             }
-            Errand::Cleanup(provider) => self.cleanup_answered(key, provider, &outcome),
+            Errand::Cleanup(provider) => self.cleanup_answered(key, slot, provider, &outcome),
         };
         if !succeeded {
             self.publishers[key].next_errand = self.now + self.settings.poll_interval;

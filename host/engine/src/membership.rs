@@ -150,10 +150,7 @@ impl Engine {
         let settings = self.pool[slot].settings.clone();
         self.outboxes.open(fresh.into(), &settings.ingest_url);
         self.pool.configure(fresh, settings);
-        let old = &self.pool[slot];
-        let is_busy = !old.dispatch.is_idle() || old.switching.is_under_way();
-        self.pool[fresh].survey.not_before =
-            if is_busy { old.dispatch.quiet_at } else { old.dispatch.stragglers_until };
+        self.pool[fresh].survey.not_before = self.pool[slot].quiet_at();
         let entries = self.pool.entries().iter();
         self.pool.set_entries(entries.map(|&old| if old == slot { fresh } else { old }).collect());
         self.poll_now(fresh);
@@ -165,6 +162,7 @@ impl Engine {
     pub(crate) fn dismiss(&mut self, slot: Slot, standing: Standing) {
         let counted = self.pool[slot].counts();
         self.pool.set_standing(slot, standing);
+        self.pool[slot].survey.not_before = self.pool[slot].quiet_at();
         self.outboxes.close(slot.into());
         self.pool[slot].listed.clone().into_iter().for_each(|key| self.orphan(key, slot));
         // Only the publishers keep a full record of attempts, and as a rule there are none.

@@ -11,7 +11,7 @@ use usher_ipni::{Announce, Cid, PeerId};
 
 use crate::{
     CallError, Engine, IndexMap, ProviderSummary, Reply, Request, Wait,
-    attempts::Action,
+    attempts::{Action, Ending},
     calls::Outcome,
     errands::Errand,
     marks::{Hold, Leftovers, MoveOrder, Mover, RecentMove},
@@ -270,9 +270,14 @@ impl Engine {
     pub(crate) fn cleanup_answered(
         &mut self,
         key: Key,
+        slot: Slot,
         provider: PeerId,
         outcome: &Outcome,
     ) -> bool {
+        if let Err(Ending::Lost(_)) = outcome.as_ref().map_err(Ending::of) {
+            self.pool[slot].dispatch.note_straggler(self.now);
+            self.reread(slot);
+        }
         let removed = matches!(outcome, Ok(_) | Err(CallError::Rejected { status: 404, .. }));
         if removed {
             self.edit_leftovers(key, |leftovers| {

@@ -139,6 +139,14 @@ impl Member {
         self.survey.last_list.time < self.dispatch.stragglers_until
     }
 
+    /// By then, no call made so far can still reach whatever answers at its URL.
+    pub(crate) fn quiet_at(&self) -> Time {
+        let dispatch = &self.dispatch;
+        let is_busy = !dispatch.is_idle() || self.switching.is_under_way() || self.errands.out > 0;
+        let own = if is_busy { dispatch.quiet_at } else { dispatch.stragglers_until };
+        own.max(self.survey.not_before)
+    }
+
     pub(crate) fn usher(&self) -> Option<&UsherStatus> {
         self.reading.as_ref()?.usher.as_ref()
     }

@@ -250,13 +250,13 @@ impl Engine {
         let thawed = std::mem::replace(&mut member.frozen, frozen) && !frozen;
         let returned = !std::mem::replace(&mut member.online, true);
         member.outage = None;
-        self.pool.set_standing(slot, Standing::Read);
-        self.refresh_takers(slot);
 
         let mut changed: Vec<Key> = list
             .into_iter()
             .filter_map(|entry| self.merge_entry(slot, entry, begun.tick))
             .collect();
+        self.pool.set_standing(slot, Standing::Read);
+        self.refresh_takers(slot);
         changed.extend(self.remove_unlisted(slot, begun.tick));
         if thawed {
             self.forget_freeze_points(slot);
@@ -286,6 +286,8 @@ impl Engine {
             if same || holding.as_of > begun {
                 return None;
             }
+        } else if self.pool[slot].standing() == Standing::Read {
+            self.mend_on_return(key, slot);
         }
         if entry.frozen && self.publishers[key].is_active_on(slot, &self.pool) {
             self.await_straggler(key, slot);

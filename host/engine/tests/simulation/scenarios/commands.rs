@@ -258,3 +258,45 @@ fn a_successor_is_not_told_of_an_advertisement_from_before_its_freeze_point() {
     world.run(30);
     assert_eq!(world.ads(C, P), [0; 0]);
 }
+
+/// `P` has moved from `A` to `B`, and the call that deletes its old copy is about to meet a mishap.
+fn deleting_late(seed: u64, mishap: Mishap) -> World {
+    let mut world = pool_with_p_on_a(&[Go, Go]);
+    world.rng = rand::SeedableRng::seed_from_u64(seed);
+    world.script("RemoveProvider", mishap);
+    world.command(&move_to(P, B)).unwrap();
+    world.run_until(|world| {
+        let mut calls = world.hosts[0].witness.out.values();
+        calls.any(|it| matches!(it.call.request, Request::RemoveProvider(_)))
+    });
+    world
+}
+
+#[test]
+fn a_late_deletion_does_not_hit_what_the_next_indexer_at_that_url_has_indexed() {
+    for (seed, forget) in (0..10).flat_map(|seed| [(seed, false), (seed, true)]) {
+        let mut world = deleting_late(seed, Mishap::Slow);
+        if forget {
+            world.command(&Command::Forget(A.name())).unwrap();
+            world.command(&Command::Uncordon(A.name())).unwrap();
+        }
+        world.replace(A, Go);
+        world.fill_up(B);
+        world.advertise(P);
+        world.run(70);
+        world.settle();
+        assert!(world.ads(A, P).contains(&2));
+    }
+}
+
+#[test]
+fn a_publisher_returns_to_a_go_indexer_only_after_a_late_deletion() {
+    for seed in 0..10 {
+        let mut world = deleting_late(seed, Mishap::Straggles);
+        world.config.poll_interval = Duration::from_millis(200);
+        world.reload().unwrap();
+        world.set_health(B, Health::Destroyed);
+        world.order(Command::Forget(B.name()));
+        assert_eq!(world.ads(A, P), [1]);
+    }
+}

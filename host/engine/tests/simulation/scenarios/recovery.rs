@@ -1,10 +1,12 @@
 //! Indexers that are lost, and what they held.
 
+use usher_engine::Progress;
+
 use super::*;
 use crate::{
     indexer::Kind::*,
     names::{A, B, C},
-    world::Health,
+    world::{Health, Mishap},
 };
 
 /// `A` has the first advertisement, and `B`, which is active, the second.
@@ -122,4 +124,31 @@ fn a_successor_that_was_unassigned_and_starts_a_new_line_fetches_what_it_had_ski
         world.settle();
         assert_eq!(world.ads(B, P), [1, 2], "{kind:?}");
     }
+}
+
+#[test]
+fn forgetting_the_source_of_a_move_finishes_though_the_target_has_the_publisher_already() {
+    let mut world = pool_with_p_on_a(&[Usher, Usher]);
+    world.script("FreezePublisher", Mishap::RequestLost);
+    world.command(&move_to(P, B)).unwrap();
+    world.by_hand(B, Request::Assign(P.id()));
+    world.run(20);
+    world.set_health(A, Health::Destroyed);
+    world.command(&Command::Forget(A.name())).unwrap();
+    assert_eq!(world.engine().progress(&Command::Forget(A.name())), Ok(Progress::Done));
+}
+
+#[test]
+fn a_gap_is_mended_when_a_former_holder_lists_the_publisher_again_unasked() {
+    let mut world = handed_off(Go);
+    world.order(Command::Drain(B.name()));
+    world.advertise(P);
+    world.by_hand(B, Request::Unassign(P.id()));
+    world.restart_host(Folder::Deleted);
+    world.run(1);
+    // It assigns itself when it restarts, and no longer names `A`.
+    world.set_health(B, Health::Down);
+    world.set_health(B, Health::Up);
+    world.settle();
+    assert_eq!(world.ads(C, P), [1, 2, 3]);
 }
