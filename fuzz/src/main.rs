@@ -14,11 +14,13 @@ static TARGET: LazyLock<&Target> = LazyLock::new(|| {
     })
 });
 
-libfuzzer_sys::fuzz_target!(init: seed_corpus(), |data: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: start(), |data: &[u8]| {
     (TARGET.check)(data);
 });
 
-fn seed_corpus() {
+fn start() {
+    // libFuzzer's hook would also end the run at a panic that the parser catches.
+    drop(std::panic::take_hook());
     let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus").join(TARGET.name);
     fs::create_dir_all(&corpus).unwrap();
     for (number, sample) in (TARGET.samples)().iter().enumerate() {

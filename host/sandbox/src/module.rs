@@ -4,6 +4,7 @@ use std::{
     borrow::Cow,
     fs::File,
     io::{self, Read},
+    panic::catch_unwind,
     path::Path,
 };
 
@@ -49,7 +50,9 @@ pub fn componentize(module: &[u8]) -> Result<Cow<'_, [u8]>, LoadError> {
     if !sections.iter().any(|name| name.starts_with("component-type")) {
         return Err(LoadError::NotAPolicy);
     }
-    let component = ComponentEncoder::default().module(module).and_then(|mut it| it.encode());
+    let encode = || ComponentEncoder::default().module(module)?.encode();
+    // The encoder asserts what it expects of the section, and a damaged file must not end the host.
+    let component = catch_unwind(encode).map_err(|_| invalid("its interface is damaged"))?;
     component.map(Cow::Owned).map_err(invalid)
 }
 

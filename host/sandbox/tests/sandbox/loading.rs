@@ -37,6 +37,17 @@ fn other_files_are_not_policies() {
 }
 
 #[test]
+fn a_damaged_interface_is_invalid() {
+    let world_that_is_imported = r#"(component (@custom "wit-component-encoding" "\04\00")
+        (type (component (import "a:b/w" (component)))) (export "w" (type 0)))"#;
+    let section =
+        [&b"\x0ecomponent-type"[..], &wat::parse_str(world_that_is_imported).unwrap()].concat();
+    let module =
+        [wat::parse_str("(module)").unwrap(), vec![0, section.len() as u8], section].concat();
+    assert!(refusal(&module).to_string().contains("its interface is damaged"));
+}
+
+#[test]
 fn a_damaged_file_is_invalid() {
     let mut module = PROBE.to_vec();
     module[5_000..6_000].fill(0xff);
