@@ -97,6 +97,8 @@ pub(crate) struct Setback {
     pub(crate) reason: String,
     /// How many times in a row. None at all if it did as asked, but an earlier try is still about.
     count: u32,
+    /// Whether that try would make it an active holder.
+    revives: bool,
 }
 
 impl Setback {
@@ -361,7 +363,8 @@ impl Engine {
         let read_at = self.pool[slot].survey.last_list.time;
         if let Some(until) = lost_at.map(|at| at + STRAGGLER_GRACE).filter(|&it| it > read_at) {
             let reason = "an earlier call may still take effect".into();
-            self.publishers[key].setbacks.push(Setback { slot, until, reason, count: 0 });
+            let setback = Setback { slot, until, reason, count: 0, revives: action.activates() };
+            self.publishers[key].setbacks.push(setback);
         }
         if action.activates() {
             let from = action.source().filter(|source| source.tip != slot);
@@ -386,12 +389,16 @@ impl Engine {
         }
     }
 
-    /// A holder that lost or froze a publisher stays in doubt while an earlier try could undo that.
-    pub(crate) fn await_straggler(&mut self, key: Key, slot: Slot) {
-        let publisher = &self.publishers[key];
-        let mut setbacks = publisher.setbacks.iter();
-        if publisher.attempt(slot).is_none()
-            && setbacks.any(|it| it.slot == slot && it.awaits_straggler(&self.pool))
+    /// A holder that is no longer active stays in doubt while an earlier try could revive it.
+    pub(crate) fn await_stragglers(&mut self, key: Key) {
+        while let publisher = &self.publishers[key]
+            && let Some(&Setback { slot, .. }) = publisher.setbacks.iter().find(|it| {
+                it.revives
+                    && it.awaits_straggler(&self.pool)
+                    && self.pool[it.slot].counts()
+                    && !publisher.is_active_on(it.slot, &self.pool)
+                    && publisher.attempt(it.slot).is_none()
+            })
         {
             let action = publisher.holding(slot).map_or(Action::Assign, |_| Action::Resume);
             let (cause, stage, lost_at) = (Cause::New, Stage::Calling, Some(self.now));
@@ -422,7 +429,8 @@ impl Engine {
         let count = earlier.map_or(1, |earlier| earlier.count + 1);
         setbacks.retain(|setback| setback.slot != slot);
         let pause = Duration::from_secs(if count < 30 { count.min(8).into() } else { 60 });
-        setbacks.push(Setback { slot, until: self.now + pause, reason: reason.clone(), count });
+        let until = self.now + pause;
+        setbacks.push(Setback { slot, until, reason: reason.clone(), count, revives: false });
         self.schedule_sweep(pause);
         let (publisher, indexer) = (self.publishers.id(key), self.pool[slot].profile.clone());
         self.events.push_back(Event::AttemptFailed { publisher, indexer, reason });

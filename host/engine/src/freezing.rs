@@ -272,8 +272,6 @@ impl Engine {
                 self.marks.edit().switches.remove(&id);
             }
             (Switch::Freeze, false) => self.try_to_freeze(slot),
-            // A late handoff, refused while it is frozen, would then revive a replaced holder.
-            (Switch::Unfreeze, true) if member.may_have_stragglers() => {}
             (Switch::Unfreeze, true) => self.unfreeze(slot),
         }
     }

@@ -220,6 +220,7 @@ impl Engine {
 
     /// Takes the next step for a publisher. Call it whenever a fact about one changes.
     pub(crate) fn review(&mut self, key: Key) {
+        self.await_stragglers(key);
         self.advance_move(key);
         self.finish_rescue(key);
         self.resync_where_skipped(key);

@@ -289,9 +289,6 @@ impl Engine {
         } else if self.pool[slot].standing() == Standing::Read {
             self.mend_on_return(key, slot);
         }
-        if entry.frozen && self.publishers[key].is_active_on(slot, &self.pool) {
-            self.await_straggler(key, slot);
-        }
         if entry.continued.is_none() {
             self.note_partial(key, slot);
         }
@@ -332,7 +329,6 @@ impl Engine {
             self.publishers[key].orphaned = true;
         }
         if !unexpected.is_empty() {
-            unexpected.iter().for_each(|&key| self.await_straggler(key, slot));
             self.begin_audit();
         }
         gone

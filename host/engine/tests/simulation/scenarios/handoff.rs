@@ -190,3 +190,18 @@ fn an_indexer_is_not_unfrozen_while_a_late_handoff_could_revive_a_replaced_holde
         assert_eq!((world.active(P).len(), world[B].frozen), (1, false));
     }
 }
+
+#[test]
+fn a_frozen_holder_is_not_replaced_while_a_late_handoff_could_reach_it_emptied() {
+    for seed in 0..20 {
+        let mut world = moved_with_a_straggler(seed);
+        world.fill_up(B);
+        world.reload().unwrap();
+        world.run_for(Duration::from_millis(200));
+        world.wipe(B);
+        world.run(30);
+        let is_reported = world.concerns().iter().any(|it| it.contains("no longer holds its part"));
+        assert!(is_reported || world.sites().any(|site| world.ads(site, Q) == [1]));
+        assert_eq!(world.active(P).len(), 1);
+    }
+}
