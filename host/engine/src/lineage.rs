@@ -130,7 +130,10 @@ impl Engine {
     pub(crate) fn was_taken_back(&self, publisher: &Publisher) -> bool {
         publisher.holdings.iter().any(|later| {
             let mut others = publisher.holdings.iter();
+            // Past a Go indexer, which keeps no stint, it shows only as a line with no start.
+            let mut line = std::iter::successors(Some(later), |it| self.predecessor(publisher, it));
             others.any(|earlier| self.names(later, earlier) && !self.continues(later, earlier))
+                || line.nth(publisher.holdings.len()).is_some()
         })
     }
 

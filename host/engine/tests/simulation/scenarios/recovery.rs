@@ -152,3 +152,16 @@ fn a_gap_is_mended_when_a_former_holder_lists_the_publisher_again_unasked() {
     world.settle();
     assert_eq!(world.ads(C, P), [1, 2, 3]);
 }
+
+#[test]
+fn forgetting_the_first_holder_mends_a_line_that_came_back_past_a_go_indexer() {
+    let mut world = pool_with_p_on_a(&[Usher, Usher, Go, Usher]);
+    [B, C].into_iter().for_each(|site| world.order(move_to(P, site)));
+    [A, B].into_iter().for_each(|site| world.order(Command::Cordon(site.name())));
+    world.order(Command::Drain(C.name()));
+    world.order(Command::Uncordon(B.name()));
+    world.order(move_to(P, B));
+    world.set_health(A, Health::Destroyed);
+    world.order(Command::Forget(A.name()));
+    assert_eq!(world.ads(B, P), [1]);
+}
