@@ -13,7 +13,7 @@ use usher_net::{ListenAddr, shutdown_signal};
 /// An address is a multiaddr, host:port or none.
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The folder of the store, made if it does not exist
+    /// The folder of the store. For a new store it must be empty, or not exist
     #[arg(long, value_name = "DIR", env = "USHER_INDEXER_DATA")]
     data: PathBuf,
     /// Where to answer lookups

@@ -206,3 +206,23 @@ fn the_admin_port_is_loopback_by_default_and_bad_limits_are_explained() -> Resul
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_store_is_refused_under_the_hash_key_of_another() -> anyhow::Result<()> {
+    let (lab, publisher) = (Lab::new(USHER)?, Publisher::start("p").await?);
+    let mut indexer = lab.indexer("a", &[]).await?;
+    let content = publisher.add("deal", 1);
+    publisher.announce(&indexer.ingest.url()).await?;
+    let url = indexer.find.url();
+    let found = async || lookup(&url, &content.multihashes[0]).await?.pop().context("not found");
+    eventually("the content", found).await?;
+
+    let path = lab.path().join("a/hash.key");
+    let right = std::fs::read(&path)?;
+    std::fs::write(&path, [7; 16])?;
+    let refusal = indexer.process.restart().await.unwrap_err().to_string();
+    assert!(refusal.contains("hash.key is that of another store"), "{refusal}");
+    std::fs::write(&path, right)?;
+    indexer.process.restart().await?;
+    found().await.map(drop)
+}

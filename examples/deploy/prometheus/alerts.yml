@@ -87,7 +87,7 @@ groups:
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} cannot write to its store. Free space, or freeze it."
+          summary: "{{ $labels.instance }} has a full disk or a damaged store. `usher status` says which."
 
   - name: usher-gateway
     rules:

@@ -42,9 +42,7 @@ impl Limits {
 
 fn size(node: &Node) -> Result<Option<u64>, Problem> {
     match node.size()? {
-        Some(..MIN_SIZE) => {
-            Err(node.problem("must be 64KiB or more; give a unit, as in \"256MiB\""))
-        }
+        Some(..MIN_SIZE) => Err(node.problem("must be 64KiB or more, as in \"256MiB\"")),
         size => Ok(size),
     }
 }

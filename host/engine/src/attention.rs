@@ -191,8 +191,12 @@ impl Engine {
         for (_, member) in self.pool.iter() {
             concerns.extend(find_url_concern(member));
             concerns.extend(member.usher().and_then(|usher| usher.error.as_ref()).map(|error| {
-                let problem = format!("{} cannot write: {error}", member.name());
-                concern(Severity::Critical, problem, "Free space on its disk, or freeze it.")
+                let problem = format!("the store of {} is failing: {error}", member.name());
+                concern(
+                    Severity::Critical,
+                    problem,
+                    "If its disk is full, free some space or freeze it.",
+                )
             }));
         }
         // Outages and waiting publishers have concerns of their own.

@@ -112,7 +112,7 @@ impl Disk {
 
     pub(crate) fn report(&self, store: &Store, fault: &Error) {
         if self.fault().is_none() {
-            error!(folder = %store.folder.path().display(), "{fault}; lookups carry on");
+            error!(folder = %store.folder.path().display(), "{fault}");
         }
         *self.fault.lock() = Some((Instant::now(), fault.clone()));
         self.ran_out.fetch_or(fault.is_disk_full(), Relaxed);

@@ -235,7 +235,10 @@ fn open_store(options: &Options) -> anyhow::Result<Store> {
         warn!("cannot set aside room to record a freeze: {error}");
     }
     let share = options.capacity.map_or(u64::MAX, |bytes| bytes / CHECKPOINTS_PER_CAPACITY);
-    Ok(Store::open(folder, share.clamp(MIN_CHECKPOINT_BYTES, CHECKPOINT_BYTES))?)
+    let store = Store::open(folder, share.clamp(MIN_CHECKPOINT_BYTES, CHECKPOINT_BYTES))?;
+    // Under another key, every lookup would miss and no removal would find its context.
+    anyhow::ensure!(crate::ledger::fits_hash_key(&store)?, "hash.key is that of another store");
+    Ok(store)
 }
 
 async fn take_gossip(shared: Arc<Shared>, mut gossip: mpsc::Receiver<Announce>) {

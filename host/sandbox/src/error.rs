@@ -44,7 +44,7 @@ pub enum LoadError {
     /// The child process that compiled it was killed, or crashed.
     #[error(
         "its compiler died ({0}), probably for want of memory or after {minutes} minutes of CPU time; \
-         allow the host more memory, or make the policy smaller",
+         make the policy smaller, or allow the host more memory and send it SIGHUP",
         minutes = limits::COMPILE_SECONDS / 60
     )]
     CompilerDied(ExitStatus),

@@ -11,6 +11,12 @@ use super::records::{Outcome, Provider, Receipt};
 use super::{Chain, Ledger, Member, Node, Time, keys};
 use crate::store::Result;
 
+/// Whether the records were written under the present hash key, as far as there are any.
+pub(crate) fn fits_hash_key(ledger: &impl Ledger) -> Result<bool> {
+    let Some(value) = ledger.read_all(keys::values()).next().transpose()? else { return Ok(true) };
+    Ok(ledger.read(keys::context(ledger.hasher(), value.author, &value.context))?.is_some())
+}
+
 /// One record for each provider, of those on chains that `is_listed` admits.
 pub(crate) fn provider_infos(
     ledger: &impl Ledger,

@@ -93,8 +93,12 @@ pub(super) fn copies(hasher: Hasher, own: Author, context: &[u8]) -> Key<Vec<Aut
     Key::of(b'k').context(hasher, own, context)
 }
 
+pub(super) fn values() -> Key<Value> {
+    Key::of(b'v')
+}
+
 pub(super) fn value(id: ValueId) -> Key<Value> {
-    Key::of(b'v').number(id.0)
+    values().number(id.0)
 }
 
 /// Removed values whose postings are still on disk, each with how many it had.

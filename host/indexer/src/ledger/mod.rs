@@ -27,7 +27,7 @@ mod walk;
 pub(crate) use self::apply::{Download, Stale};
 pub(crate) use self::chain::{Announced, Chain, Position, Visit};
 pub(crate) use self::control::Refusal;
-pub(crate) use self::find::{ad_status, provider_info, provider_infos};
+pub(crate) use self::find::{ad_status, fits_hash_key, provider_info, provider_infos};
 pub(crate) use self::handoff::Dossier;
 pub(crate) use self::records::{Ad, Author, Node, Step};
 use self::records::{Extension, Member};

@@ -62,12 +62,16 @@ where
     Ok(Reading::LargeLookup.run(shared, large).await??.answer)
 }
 
-fn gather(
-    shared: &Shared,
-    of: Fingerprint,
-    mut answer: Answer,
-    most: Size,
-) -> store::Result<Found> {
+/// Damage that only lookups come across must show in the node's status too.
+fn gather(shared: &Shared, of: Fingerprint, answer: Answer, most: Size) -> store::Result<Found> {
+    read(shared, of, answer, most).inspect_err(|error| {
+        if matches!(error, store::Error::Damaged(_)) {
+            shared.disk.report(&shared.store, error);
+        }
+    })
+}
+
+fn read(shared: &Shared, of: Fingerprint, mut answer: Answer, most: Size) -> store::Result<Found> {
     let values = shared.store.values(of, most.values + 1)?;
     let (mut seen, mut bytes) = (HashSet::new(), 0);
     for (count, &id) in values.iter().enumerate() {

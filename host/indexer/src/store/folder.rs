@@ -98,14 +98,18 @@ fn set_up(path: &Path) -> anyhow::Result<()> {
 
 /// A tree or journal that is missing would be made anew, and what it held taken as never stored.
 fn check_parts(path: &Path) -> anyhow::Result<()> {
-    let has_data = |folder| {
-        let mut files = fs::read_dir(path.join(folder)).into_iter().flatten().flatten();
-        files.any(|file| file.metadata().is_ok_and(|file| file.len() > 0))
-    };
+    let files = |folder| fs::read_dir(path.join(folder)).into_iter().flatten().flatten();
+    let has_data = |folder| files(folder).any(|file| file.metadata().is_ok_and(|it| it.len() > 0));
+    let missing =
+        |part: &str| format!("{part} is missing; restore the whole folder, or start an empty one");
+    ensure!(
+        files("journal").next().is_some() || !path.join("records").exists(),
+        missing("journal")
+    );
     if has_data("journal") || has_data("records/tables") {
         let shards = (0..SHARDS).map(|shard| format!("postings/{shard:x}/current"));
-        for part in shards.chain(["records/current".into(), "journal".into()]) {
-            ensure!(path.join(&part).try_exists()?, "{part} is missing; restore the whole folder");
+        for part in shards.chain(["records/current".into()]) {
+            ensure!(path.join(&part).try_exists()?, missing(&part));
         }
     }
     Ok(())

@@ -50,7 +50,7 @@ pub(crate) type Result<T> = std::result::Result<T, Error>;
 pub(crate) enum Error {
     #[error("storage failed: {0}")]
     Io(Arc<io::Error>),
-    #[error("the store is damaged: {0}")]
+    #[error("the store is damaged: {0}; restore the whole folder, or start an empty one")]
     Damaged(String),
     #[error("the indexer is shutting down")]
     Closed,
@@ -98,6 +98,10 @@ impl Layers {
 
 impl Store {
     pub(crate) fn open(folder: Folder, checkpoint_bytes: u64) -> Result<Self> {
+        // The journal is made first, so that trees without one show that it has been lost.
+        let mut active = Recent::default();
+        let journal = Journal::open(&folder.path().join("journal"), |batch| active.add(batch))?;
+
         let cache = Arc::new(Cache::with_capacity_bytes(RECORDS_CACHE_BYTES));
         let records =
             Tree::open(folder.path().join("records"), move |tree| tree.use_cache(cache.clone()))?;
@@ -114,8 +118,6 @@ impl Store {
             opening.map(|shard| shard.join().expect("opening does not panic")).try_collect()
         })?;
 
-        let mut active = Recent::default();
-        let journal = Journal::open(&folder.path().join("journal"), |batch| active.add(batch))?;
         folder::sync_folder(&postings).and_then(|()| folder::sync_folder(folder.path()))?;
         Ok(Self {
             journal_bytes: journal.bytes().into(),
@@ -246,6 +248,10 @@ impl From<lsm_tree::Error> for Error {
     fn from(error: lsm_tree::Error) -> Self {
         match error {
             lsm_tree::Error::Io(error) => error.into(),
+            lsm_tree::Error::ChecksumMismatch { .. } => {
+                Self::Damaged("a table fails its checksum".into())
+            }
+            lsm_tree::Error::Unrecoverable => Self::Damaged("a table is missing".into()),
             other => Self::Damaged(other.to_string()),
         }
     }

@@ -208,13 +208,14 @@ fn a_folder_with_other_files_is_refused_untouched() {
 fn a_store_that_has_lost_a_part_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     let store = open(folder.path());
-    store.commit(record("one")).and_then(|()| store.checkpoint()).unwrap();
+    store.commit(record("one")).unwrap();
     drop(store);
-    for part in ["journal", "records/current", "postings/7"] {
+    for part in ["journal", "journal/0", "records/current", "postings/7"] {
         let (path, away) = (folder.path().join(part), folder.path().join("away"));
         fs::rename(&path, &away).unwrap();
         let refusal = Folder::open(folder.path()).err().expect("a refusal").to_string();
-        assert!(refusal.starts_with(part) && refusal.contains("is missing"), "{refusal}");
+        let named = part.trim_end_matches("/0");
+        assert!(refusal.starts_with(named) && refusal.contains("is missing"), "{refusal}");
         fs::rename(&away, &path).unwrap();
     }
     assert_eq!(keys(&open(folder.path())), [Blob::from("one")]);

@@ -34,6 +34,18 @@ async fn content_is_found_by_cid_as_ndjson_and_by_delegated_routing() -> Result<
 }
 
 #[tokio::test]
+async fn no_other_delegated_routing_request_passes_for_a_miss() -> Result<()> {
+    let node = Node::start().await?;
+    for (method, path, status) in
+        [("GET", "", 400), ("GET", "peers/x", 501), ("PUT", "providers", 501)]
+    {
+        let reply = call(method, &node.find(&format!("/routing/v1/{path}")), "").await?;
+        assert_eq!(reply.status(), status, "{method} {path}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_multihash_under_many_contexts_gives_them_all() -> Result<()> {
     let (node, p) = (Node::start().await?, Publisher::start("p").await?);
     let shared = sha256_multihash(b"the empty folder");
