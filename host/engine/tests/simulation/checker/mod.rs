@@ -260,7 +260,8 @@ impl Checker {
     /// An announce has just been accepted, while `idle` had nothing else to do.
     pub fn passed_on(&self, witness: &Witness, publisher: Pub, idle: &[Site]) {
         for site in idle {
-            if witness.sites[site.0].last_sent.get(&publisher) != witness.accepted.get(&publisher) {
+            let sent = witness.sites[site.0].last_sent.get(&publisher).map(|(ad, _)| ad);
+            if sent != witness.accepted.get(&publisher) {
                 let problem = format!("its announce waits, though {site} is well and idle");
                 self.fail(Promise::NothingWaits, Some(publisher), &problem);
             }
@@ -324,8 +325,12 @@ impl Checker {
         match &call.request {
             Request::Announce(announce) => {
                 let (publisher, ad) = ad_of(&announce.head);
-                let before = witness.sites[site.0].last_sent.insert(publisher, ad);
-                if before > Some(ad) && witness.accepted.get(&publisher) > Some(&ad) {
+                let before = witness.sites[site.0].last_sent.insert(publisher, (ad, self.moment));
+                // An indexer that has since lost everything has no newer head to go back from.
+                let before = before.filter(|(_, at)| self.emptied.get(&site) <= Some(at));
+                if before.map(|(ad, _)| ad) > Some(ad)
+                    && witness.accepted.get(&publisher) > Some(&ad)
+                {
                     let problem = format!("{site} is sent ad {ad} after a newer one");
                     self.fail(Promise::Delivery, Some(publisher), &problem);
                 }

@@ -35,7 +35,8 @@ pub struct Witness {
 pub struct Orders {
     pub commands: Vec<Command>,
     pub cordoned: BTreeSet<PeerId>,
-    pub forgotten: BTreeSet<Site>,
+    /// With the ID that was given up on, if the host knew it.
+    pub forgotten: BTreeMap<Site, Option<PeerId>>,
 }
 
 #[derive(Clone, Default)]
@@ -54,7 +55,8 @@ pub(super) struct Seen {
     pub list_as_of: u64,
     /// The moment of the status that came before that list. The two are one read.
     read_as_of: u64,
-    pub last_sent: BTreeMap<Pub, Ad>,
+    /// Each publisher's head, and at which moment.
+    pub last_sent: BTreeMap<Pub, (Ad, u64)>,
     /// When a delivery last failed, if none has succeeded since.
     pub failing: Option<Time>,
     last_failure: Option<Time>,
@@ -107,7 +109,7 @@ impl Witness {
                 orders.cordoned.retain(|&cordoned| Some(cordoned) != id(name));
             }
             Command::Forget(name) if name.len() == 1 => {
-                orders.forgotten.insert(Site::of(name));
+                orders.forgotten.insert(Site::of(name), id(name));
                 orders.cordoned.retain(|&cordoned| Some(cordoned) != id(name));
                 self.sites[Site::of(name).0] = Seen::default();
             }
@@ -132,6 +134,9 @@ impl Witness {
         match (&flight.call.request, outcome) {
             (Request::Status | Request::Assigned, Err(_)) => seen.answering = false,
             (_, Ok(Reply::Status(status))) => {
+                // An indexer is known by its ID, so a replacement is not the one that was forgotten.
+                let is_replaced = |id: &Option<PeerId>| id.is_some_and(|id| id != status.id);
+                self.orders.forgotten.retain(|&site, id| site != flight.site || !is_replaced(id));
                 if seen.status.as_ref().is_some_and(|(_, earlier)| earlier.id != status.id) {
                     *seen = Seen::default();
                 }
@@ -162,7 +167,7 @@ impl Witness {
     /// The indexers in its config that have not been forgotten.
     pub fn pool(&self) -> impl Iterator<Item = Site> {
         let sites = self.settings.pool.iter().map(|entry| Site::of(&entry.name));
-        sites.filter(|site| !self.orders.forgotten.contains(site))
+        sites.filter(|site| !self.orders.forgotten.contains_key(site))
     }
 
     /// Those that it knows to be owed this publisher's announces.
