@@ -168,9 +168,7 @@ fn decode(request: &Request, reply: &Response<Bytes>) -> serde_json::Result<Repl
         Request::Assigned => Reply::Assigned(list(reply)?),
         Request::Preferred => Reply::Preferred(list(reply)?),
         Request::Stats => Reply::Stats(list(reply)?),
-        Request::Providers => Reply::Providers(
-            ProviderInfo::read_list(body)?.into_iter().filter_map(summary).collect(),
-        ),
+        Request::Providers => Reply::Providers(ProviderInfo::read_list_as(body, summary)?),
         Request::AdStatus(_) => Reply::Indexed(serde_json::from_slice::<AdStatus>(body)?.indexed),
         _ => Reply::Done,
     })

@@ -110,11 +110,10 @@ impl Process {
     /// Fails, with the end of the log, if the process has ended.
     pub fn ensure_running(&mut self) -> anyhow::Result<()> {
         if !self.is_running() {
-            bail!(
-                "`usher {}` has stopped. Its log ends:\n{}",
-                self.args.join(" "),
-                self.log_tail()
-            );
+            let status = self.child.as_mut().and_then(|child| child.try_wait().ok()?);
+            let how = status.map_or("killed".into(), |status| status.to_string());
+            let command = self.args.join(" ");
+            bail!("`usher {command}` has stopped ({how}). Its log ends:\n{}", self.log_tail());
         }
         Ok(())
     }

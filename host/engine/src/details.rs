@@ -157,19 +157,18 @@ impl Engine {
         self.note_oddities(key);
     }
 
-    fn providers_read(&mut self, slot: Slot, begun: Tick, providers: Vec<ProviderSummary>) {
+    fn providers_read(&mut self, slot: Slot, begun: Tick, mut providers: Vec<ProviderSummary>) {
         self.judge_find_url(slot, &providers);
         let details = &mut self.pool[slot].details;
         (details.provider_failures, details.providers_read_at) = (0, Some(self.now));
         let moving = self.spare_providers(slot, &providers);
-        let mut by_publisher: IndexMap<Key, Vec<ProviderSummary>> = IndexMap::default();
-        for record in providers {
-            if let Some(key) = self.publishers.find(&record.publisher) {
-                by_publisher.entry(key).or_default().push(record);
-            }
-        }
+        providers.sort_unstable_by_key(|record| (record.publisher, record.provider));
+        let groups = providers.chunk_by(|one, other| one.publisher == other.publisher);
+        let by_publisher: IndexMap<Key, &[ProviderSummary]> = groups
+            .filter_map(|group| Some((self.publishers.find(&group[0].publisher)?, group)))
+            .collect();
         for key in self.pool[slot].listed.clone() {
-            let records = by_publisher.get(&key).map_or(&[][..], Vec::as_slice);
+            let records = by_publisher.get(&key).copied().unwrap_or_default();
             self.learn_address(key, records);
             self.learn_progress(key, slot, begun, records);
             self.take_inventory(key, slot, records);

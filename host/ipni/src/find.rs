@@ -10,6 +10,8 @@ use crate::{
     json::{self, Base64, is_default},
 };
 
+const MIN_RECORD_BYTES: usize = 64;
+
 /// A peer and where to reach it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct AddrInfo {
@@ -116,8 +118,19 @@ impl ProviderInfo {
 
     /// Reads the reply to `GET /providers`, leaving out records that cannot be read.
     pub fn read_list(body: &[u8]) -> serde_json::Result<Vec<Self>> {
-        let records: Option<Vec<&RawValue>> = serde_json::from_slice(body)?;
-        Ok(records.into_iter().flatten().filter_map(|raw| Self::deserialize(raw).ok()).collect())
+        Self::read_list_as(body, Some)
+    }
+
+    /// The same, holding only what `keep` makes of each record.
+    pub fn read_list_as<T>(
+        body: &[u8],
+        keep: impl Fn(Self) -> Option<T>,
+    ) -> serde_json::Result<Vec<T>> {
+        let records = serde_json::from_slice::<Option<Vec<&RawValue>>>(body)?.unwrap_or_default();
+        // Rubbish can hold far more entries than records, each of which names a peer.
+        let mut kept = Vec::with_capacity(records.len().min(body.len() / MIN_RECORD_BYTES));
+        kept.extend(records.into_iter().filter_map(|raw| keep(Self::deserialize(raw).ok()?)));
+        Ok(kept)
     }
 
     /// Whether the indexer that wrote this record no longer indexes the provider's new content.

@@ -26,7 +26,9 @@ const MAX_IDLE_SWEEPS: u8 = 5;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// Strangers choose whom an indexer calls, so what stays open for them has a bound.
 const MAX_IDLE: usize = 4096;
-/// A reply of this size swells a connection's buffer for good, to as much as 400 KiB.
+/// The most that a connection reads at once, which also caps a reply's head.
+const MAX_BUFFER: usize = 64 << 10;
+/// A reply of this size swells a connection's buffer for good.
 const SWELLING_REPLY: usize = 16 << 10;
 const MAX_IDLE_SWOLLEN: usize = 128;
 
@@ -107,7 +109,8 @@ impl Pool {
         let uri = uri.path_and_query("/").build().expect("the parts are those of a URI");
         let stream = self.connector.connect(uri).await.map_err(CallError::unconnected)?;
         // Requests are small, and one buffer is cheaper to write than two.
-        let handshake = http1::Builder::new().writev(false).handshake(stream).await;
+        let handshake =
+            http1::Builder::new().max_buf_size(MAX_BUFFER).writev(false).handshake(stream).await;
         let (sender, io) = handshake.map_err(|error| CallError::broken(&error))?;
         let host = host_header(scheme, authority);
         Ok(Box::new(Connection { host, is_swollen: false, sender, io: Some(io) }))

@@ -39,8 +39,12 @@ pub(super) struct Spool<'a> {
     memory: &'a Memory,
     /// Cancelled when the block's turn comes, if it has to wait for one.
     turn: Option<&'a CancellationToken>,
+    /// What the publisher says that it will send.
+    expected_bytes: usize,
     bytes: Vec<u8>,
     room: Room,
+    /// How much of `room` was taken for bytes that have yet to arrive.
+    unused_room: usize,
     overflow: Option<TempFile<'a>>,
 }
 
@@ -70,8 +74,9 @@ impl Memory {
         expected_bytes: usize,
         turn: Option<&'a CancellationToken>,
     ) -> Spool<'a> {
-        let bytes = Vec::with_capacity(expected_bytes);
-        Spool { memory: self, turn, bytes, room: Room::default(), overflow: None }
+        let (bytes, room) =
+            (Vec::with_capacity(expected_bytes.min(SMALL_BODY_BYTES)), Room::default());
+        Spool { memory: self, turn, expected_bytes, bytes, room, unused_room: 0, overflow: None }
     }
 }
 
@@ -127,13 +132,22 @@ impl Spool<'_> {
         if self.bytes.len() + bytes <= SMALL_BODY_BYTES {
             return true;
         }
-        let (Memory { ahead, arriving, .. }, bytes) = (self.memory, bytes as u32);
-        let permit = tokio::select! {
-            biased;
-            () = self.await_turn() => arriving.clone().try_acquire_many_owned(bytes).ok(),
-            permit = ahead.clone().acquire_many_owned(bytes) => permit.ok(),
-        };
-        permit.map(|permit| self.room.0.push(permit)).is_some()
+        if bytes > self.unused_room {
+            let Memory { ahead, arriving, .. } = self.memory;
+            let rest = self.expected_bytes.saturating_sub(self.bytes.len()).max(bytes);
+            let permit = tokio::select! {
+                biased;
+                () = self.await_turn() => arriving.clone().try_acquire_many_owned(bytes as u32).ok(),
+                // All of it, so that a few blocks get whole instead of many stopping half-way.
+                permit = ahead.clone().acquire_many_owned(rest as u32) => permit.ok(),
+            };
+            let Some(permit) = permit else { return false };
+            self.unused_room += permit.num_permits();
+            self.room.0.push(permit);
+            self.bytes.reserve(rest);
+        }
+        self.unused_room -= bytes;
+        true
     }
 
     async fn await_turn(&self) {
@@ -175,6 +189,18 @@ mod tests {
         block.chunks(10_000).for_each(|chunk| at_once(spool.push(chunk)).unwrap());
         assert!(spool.bytes.len() <= SMALL_BODY_BYTES);
         assert!(at_once(spool.finish(false, BUDGET)).unwrap().0 == block);
+    }
+
+    #[test]
+    fn a_block_ahead_of_its_turn_takes_room_for_all_of_it_or_waits_with_none() {
+        let folder = tempfile::tempdir().unwrap();
+        let (memory, turn, piece) =
+            (memory(&folder), CancellationToken::new(), vec![0; BUDGET / 2]);
+        let [mut first, mut second] = [(); 2].map(|()| memory.spool(BUDGET, Some(&turn)));
+        at_once(first.push(&piece)).unwrap();
+        assert!(second.push(&piece).now_or_never().is_none());
+        assert!(second.bytes.capacity() <= SMALL_BODY_BYTES);
+        at_once(first.push(&piece)).unwrap();
     }
 
     #[test]
