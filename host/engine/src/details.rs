@@ -28,6 +28,8 @@ pub(crate) struct Details {
     reading: Option<Reading>,
     stats_due: Time,
     providers_due: Time,
+    /// How many publishers there were when `providers_due` was set.
+    paced_for: u32,
     providers_wanted: bool,
     providers_read_at: Option<Time>,
     provider_failures: u32,
@@ -88,7 +90,9 @@ impl Engine {
         }
         let (count, interval) = (self.publishers.len() as u32, self.settings.poll_interval);
         let mut providers_due = member.details.providers_wanted;
-        if self.now >= member.details.providers_due {
+        // Publishers that have come since make the read that much dearer.
+        let newcomers = count - member.details.paced_for;
+        if self.now >= member.details.providers_due + PROVIDERS_COST_PER_PUBLISHER * newcomers {
             // An usher indexer's stats have all the rest.
             let lacks_address = |&key: &Key| self.publishers[key].latest.is_none();
             providers_due |= !member.is_usher()
@@ -97,7 +101,8 @@ impl Engine {
             let pause = (PROVIDERS_COST_PER_PUBLISHER * count).max(3 * interval);
             // Spread out, so that the host does not hold the whole pool's records at once.
             let stagger = pause / 16 * slot.turn_of(16);
-            self.pool[slot].details.providers_due = self.now + pause + stagger;
+            let details = &mut self.pool[slot].details;
+            (details.providers_due, details.paced_for) = (self.now + pause + stagger, count);
         }
         let member = &mut self.pool[slot];
         let (reading, url, request) = match &member.settings.find_url {

@@ -45,11 +45,10 @@ async fn no_fault_loses_a_publisher_or_an_index() -> Result<()> {
         eventually("exact replication", async || world.check_holders().await).await?;
         world.check_lookups().await?;
         world.check_holders().await?;
+        println!("{} faults; {}\n{footprints}", faults.count(), world.summary().await?);
         footprints.check()
     };
-    run.await.with_context(|| format!("with USHER_CHAOS_SEED={seed}, after:\n{faults}"))?;
-    println!("{} faults; {}\n{footprints}", faults.count(), world.summary().await?);
-    Ok(())
+    run.await.with_context(|| format!("with USHER_CHAOS_SEED={seed}, after:\n{faults}"))
 }
 
 fn setting(name: &str) -> Result<Option<u64>> {
