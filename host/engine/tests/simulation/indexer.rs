@@ -29,6 +29,7 @@ pub struct Indexer {
     pub chains: BTreeMap<Pub, Chain>,
     /// The publishers that it has become active for, until the checker takes them.
     pub activated: Vec<Pub>,
+    pub provider_reads: u32,
 }
 
 #[derive(Default)]
@@ -77,7 +78,15 @@ fn refuse(status: u16, body: &str) -> Outcome {
 
 impl Indexer {
     pub fn new(kind: Kind, id: PeerId) -> Self {
-        Self { kind, id, frozen: false, usage: 10.0, chains: BTreeMap::new(), activated: vec![] }
+        Self {
+            kind,
+            id,
+            frozen: false,
+            usage: 10.0,
+            chains: BTreeMap::new(),
+            activated: vec![],
+            provider_reads: 0,
+        }
     }
 
     /// All is lost but the fact that announces were once delivered here.
@@ -138,7 +147,10 @@ impl Indexer {
                 return Ok(Reply::Preferred(shown.map(Pub::id).collect()));
             }
             Request::Stats if is_usher => return Ok(Reply::Stats(self.stats())),
-            Request::Providers => return Ok(Reply::Providers(self.providers())),
+            Request::Providers => {
+                self.provider_reads += 1;
+                return Ok(Reply::Providers(self.providers()));
+            }
             Request::AdStatus(cid) => {
                 let (publisher, ad) = ad_of(cid);
                 let chain = self.chain(publisher);

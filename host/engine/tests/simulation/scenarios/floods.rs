@@ -37,6 +37,16 @@ fn a_whole_network_announcing_at_once_gets_in() {
 }
 
 #[test]
+fn new_publishers_put_off_the_routine_read_of_provider_records() {
+    let mut world = pool_with(&[Go], |world| world.trace = Default::default());
+    assert_eq!(world.flood(0..10_000), []);
+    world.run(45);
+    assert_eq!(world[A].provider_reads, 1);
+    world.run(45);
+    assert_eq!(world[A].provider_reads, 2);
+}
+
+#[test]
 fn past_the_limit_new_publishers_are_refused_and_known_ones_go_on() {
     let mut world = pool_with(&[Go], |world| {
         (world.config.limits.new_publisher_burst, world.config.limits.new_publishers_per_hour) =
