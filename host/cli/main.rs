@@ -15,6 +15,7 @@ mod steer;
 mod term;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 use usher_net::{logs, printable};
@@ -88,11 +89,21 @@ fn main() -> ExitCode {
 
 /// Runs an async command on a runtime with a worker for each core.
 fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime = usher_net::runtime(&mut tokio::runtime::Builder::new_multi_thread())?;
+    runtime.spawn(return_free_memory());
     let result = runtime.block_on(command);
     // Do not wait for blocking work that nobody wants any more, such as a name lookup.
     runtime.shutdown_background();
     result
+}
+
+/// The allocator does this only once in so many allocations, so a server that has gone quiet would
+/// keep all that its last burst took.
+async fn return_free_memory() {
+    loop {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        mimalloc::collect(true);
+    }
 }
 
 #[cfg(test)]

@@ -16,7 +16,6 @@ use usher_ipni::find::{AdStatus, ProviderInfo};
 use usher_ipni::{Announce, PeerId};
 use usher_net::{CallLimits, Client};
 
-use crate::host::unblock;
 use crate::metrics::{ForwardCounters, Metrics};
 
 /// A reply that lists an indexer's publishers: room for about two million.
@@ -79,7 +78,7 @@ impl Caller {
         let reply = success(self.client.send(sent, limits).await)?;
         let decoded = if reply.body().len() > SMALL_BYTES {
             let request = request.clone();
-            unblock(move || decode(&request, &reply)).await
+            usher_net::unblock(move || decode(&request, &reply)).await
         } else {
             decode(request, &reply)
         };

@@ -206,7 +206,7 @@ impl Host {
         work: impl FnOnce(&Arc<Self>) -> T + Send + 'static,
     ) -> T {
         let host = self.clone();
-        unblock(move || work(&host)).await
+        usher_net::unblock(move || work(&host)).await
     }
 }
 
@@ -242,7 +242,7 @@ impl Drop for AbortOnPanic {
 /// Announces and replies all meet at the engine's lock, so more threads would add more waking than
 /// work. With a thread of their own, a flood of them cannot hold up the admin API.
 fn start_traffic_thread() -> std::io::Result<Handle> {
-    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let runtime = usher_net::runtime(&mut Builder::new_current_thread())?;
     let handle = runtime.handle().clone();
     spawn_thread("traffic", move || runtime.block_on(std::future::pending()));
     Ok(handle)
@@ -255,16 +255,6 @@ pub(crate) fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) {
         work();
     });
     spawned.expect("the system has room for a thread");
-}
-
-/// Runs `work` on a thread where it may block.
-pub(crate) async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
-        Ok(result) => result,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and will drop this task too.
-        Err(Err(_)) => std::future::pending().await,
-    }
 }
 
 /// Milliseconds since the Unix epoch, by a clock that is read once and never jumps.

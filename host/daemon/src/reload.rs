@@ -17,7 +17,7 @@ use usher_sandbox::{Interface, is_builtin};
 
 use crate::Options;
 use crate::api::EventKind;
-use crate::host::{Host, unblock};
+use crate::host::Host;
 
 /// How often a config that would drop a holder is tried again, as a drain may have made it safe.
 const RETRY_REFUSED: Duration = Duration::from_secs(2);
@@ -74,7 +74,7 @@ impl Reloader {
             };
             if reread {
                 let options = self.options.clone();
-                let loaded = unblock(move || options.load_config()).await;
+                let loaded = usher_net::unblock(move || options.load_config()).await;
                 refused = self.apply(loaded.inspect_err(|error| self.refuse(error)).ok()).await;
             }
             self.follow_policies().await;

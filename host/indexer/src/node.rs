@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures::StreamExt;
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
@@ -80,8 +80,7 @@ impl Indexer {
         .await
         .context("--listen-p2p")?;
 
-        let mut sync_runtime = tokio::runtime::Builder::new_multi_thread();
-        let sync_runtime = sync_runtime.thread_name("sync").enable_all().build()?;
+        let sync_runtime = usher_net::runtime(Builder::new_multi_thread().thread_name("sync"))?;
         let (writer, inbox) = Writer::new();
         let disk = Disk::new(&options);
         let transport =

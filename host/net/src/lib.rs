@@ -6,7 +6,6 @@
 
 mod client;
 mod connector;
-mod crew;
 mod listen;
 pub mod logs;
 pub mod metrics;
@@ -14,13 +13,14 @@ mod pool;
 mod server;
 mod signal;
 mod text;
+mod threads;
 mod watch;
 
 pub use client::{CallError, CallLimits, Client, Reply};
-pub use crew::Crew;
 pub use listen::{InvalidListenAddr, ListenAddr};
 pub use server::{ServerLimits, raise_descriptor_limit, serve};
 pub use signal::shutdown_signal;
 pub use text::printable;
+pub use threads::{Crew, runtime, unblock};
 pub use tokio_util::sync::CancellationToken;
 pub use watch::FileWatcher;

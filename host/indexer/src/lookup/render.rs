@@ -14,28 +14,30 @@ const LINES_BYTES: usize = 10 << 20;
 const PROFILES_BYTES: usize = 2 << 20;
 const USUAL_ENTRY_BYTES: usize = 400;
 /// What an entry costs besides its key and value.
-const ENTRY_OVERHEAD: usize = 64;
+const ENTRY_OVERHEAD: usize = 72;
 
 /// The results of one value, each a line of JSON.
 pub(super) type Lines = Arc<str>;
 
-/// Keys include the writer's revision, so that a change retires what was read before it.
 pub(super) struct Renderer {
-    lines: Cache<(u64, ValueId), Lines, Size>,
-    profiles: Cache<(u64, Author), Arc<Profile>, Size>,
+    lines: Memory<ValueId, Lines>,
+    profiles: Memory<Author, Arc<Profile>>,
 }
+
+/// Each entry has the writer's revision at which it was read, and is replaced if read at another.
+type Memory<K, V> = Cache<K, (u64, V), Size>;
 
 #[derive(Clone)]
 struct Size;
 
-impl<K> Weighter<K, Lines> for Size {
-    fn weight(&self, _: &K, lines: &Lines) -> u64 {
+impl<K> Weighter<K, (u64, Lines)> for Size {
+    fn weight(&self, _: &K, (_, lines): &(u64, Lines)) -> u64 {
         (ENTRY_OVERHEAD + size_of::<K>() + lines.len()) as u64
     }
 }
 
-impl<K> Weighter<K, Arc<Profile>> for Size {
-    fn weight(&self, _: &K, profile: &Arc<Profile>) -> u64 {
+impl<K> Weighter<K, (u64, Arc<Profile>)> for Size {
+    fn weight(&self, _: &K, (_, profile): &(u64, Arc<Profile>)) -> u64 {
         (ENTRY_OVERHEAD + size_of::<K>() + profile.size()) as u64
     }
 }
@@ -77,17 +79,17 @@ where
 
 /// There is no revision while a change is under way, and then nothing is remembered.
 fn remembered<K: Eq + Hash, V: Clone>(
-    cache: &Cache<(u64, K), V, Size>,
+    cache: &Memory<K, V>,
     revision: Option<u64>,
     key: K,
     read: impl FnOnce() -> Result<V>,
 ) -> Result<V>
 where
-    Size: Weighter<(u64, K), V>,
+    Size: Weighter<K, (u64, V)>,
 {
-    let Some(key) = revision.map(|revision| (revision, key)) else { return read() };
+    let Some(revision) = revision else { return read() };
     match cache.get(&key) {
-        Some(known) => Ok(known),
-        None => read().inspect(|value| cache.insert(key, value.clone())),
+        Some((read_at, known)) if read_at == revision => Ok(known),
+        _ => read().inspect(|value| cache.insert(key, (revision, value.clone()))),
     }
 }
