@@ -95,10 +95,15 @@ pub(crate) struct Setback {
     pub(crate) slot: Slot,
     pub(crate) until: Time,
     pub(crate) reason: String,
-    /// How many times in a row. None at all if it did as asked, but an earlier try is still about.
-    count: u32,
-    /// Whether that try would make it an active holder.
-    revives: bool,
+    trouble: Trouble,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Trouble {
+    /// It failed this many times in a row.
+    Failures(u32),
+    /// It did as asked, but an earlier try is still about, which `revives` a holder or does not.
+    Straggler { revives: bool },
 }
 
 impl Setback {
@@ -109,7 +114,8 @@ impl Setback {
     /// Whether an earlier try may take effect after the last read of the indexer's list. Time alone
     /// does not rule that out, since the indexer may have stalled.
     fn awaits_straggler(&self, pool: &Pool) -> bool {
-        self.count == 0 && self.until > pool[self.slot].survey.last_list.time
+        matches!(self.trouble, Trouble::Straggler { .. })
+            && self.until > pool[self.slot].survey.last_list.time
     }
 }
 
@@ -363,8 +369,8 @@ impl Engine {
         let read_at = self.pool[slot].survey.last_list.time;
         if let Some(until) = lost_at.map(|at| at + STRAGGLER_GRACE).filter(|&it| it > read_at) {
             let reason = "an earlier call may still take effect".into();
-            let setback = Setback { slot, until, reason, count: 0, revives: action.activates() };
-            self.publishers[key].setbacks.push(setback);
+            let trouble = Trouble::Straggler { revives: action.activates() };
+            self.publishers[key].setbacks.push(Setback { slot, until, reason, trouble });
         }
         if action.activates() {
             let from = action.source().filter(|source| source.tip != slot);
@@ -393,7 +399,7 @@ impl Engine {
     pub(crate) fn await_stragglers(&mut self, key: Key) {
         while let publisher = &self.publishers[key]
             && let Some(&Setback { slot, .. }) = publisher.setbacks.iter().find(|it| {
-                it.revives
+                it.trouble == Trouble::Straggler { revives: true }
                     && it.awaits_straggler(&self.pool)
                     && self.pool[it.slot].counts()
                     && !publisher.is_active_on(it.slot, &self.pool)
@@ -426,11 +432,14 @@ impl Engine {
     fn suffer_setback(&mut self, key: Key, slot: Slot, reason: String) {
         let setbacks = &mut self.publishers[key].setbacks;
         let earlier = setbacks.iter().rfind(|setback| setback.slot == slot);
-        let count = earlier.map_or(1, |earlier| earlier.count + 1);
+        let count = match earlier.map(|earlier| earlier.trouble) {
+            Some(Trouble::Failures(count)) => count + 1,
+            _ => 1,
+        };
         setbacks.retain(|setback| setback.slot != slot);
         let pause = Duration::from_secs(if count < 30 { count.min(8).into() } else { 60 });
-        let until = self.now + pause;
-        setbacks.push(Setback { slot, until, reason: reason.clone(), count, revives: false });
+        let (until, trouble) = (self.now + pause, Trouble::Failures(count));
+        setbacks.push(Setback { slot, until, reason: reason.clone(), trouble });
         self.schedule_sweep(pause);
         let (publisher, indexer) = (self.publishers.id(key), self.pool[slot].profile.clone());
         self.events.push_back(Event::AttemptFailed { publisher, indexer, reason });

@@ -8,7 +8,7 @@ use usher_ipni::{Cid, PeerId};
 use crate::{
     Engine, Request,
     calls::{Outcome, Purpose, QUICK, SLOW},
-    moves::Nudge,
+    leftovers::Nudge,
     pool::Slot,
     publishers::Key,
 };

@@ -40,6 +40,7 @@ mod events;
 mod freezing;
 mod gaps;
 mod kept;
+mod leftovers;
 mod lineage;
 mod marks;
 mod membership;
