@@ -39,8 +39,8 @@ impl Server {
             Body::from_stream(futures::stream::iter(chunks))
         };
         let drip = async || {
-            let drop = |_| tokio::time::sleep(BRIEF / 10).map(|()| Ok::<_, String>("."));
-            Body::from_stream(futures::stream::iter(0..30).then(drop))
+            let drop = |wait| tokio::time::sleep(wait).map(|()| Ok::<_, String>("."));
+            Body::from_stream(futures::stream::iter([Duration::ZERO, 3 * BRIEF]).then(drop))
         };
         let slow = async || {
             tokio::time::sleep(3 * BRIEF).await;
@@ -144,6 +144,21 @@ async fn a_pipelined_request_does_not_cut_short_the_reply_before_it() {
     stream.write_all(b"GET /nothing HTTP/1.1\r\nconnection: close\r\n\r\n").await.unwrap();
     stream.read_to_string(&mut answer).await.unwrap();
     assert!(answer.contains("HTTP/1.1 404"), "{answer}");
+}
+
+#[tokio::test]
+async fn a_slow_request_is_cut_off_after_a_reply_of_either_kind() {
+    let server = Server::start(ServerLimits { request_timeout: BRIEF, ..Default::default() }).await;
+    for (path, end) in [("/slow", "done"), ("/drip", "0\r\n\r\n")] {
+        let mut stream = server.open(format!("GET {path} HTTP/1.1\r\n\r\n").as_bytes()).await;
+        let mut answer = String::new();
+        while !answer.ends_with(end) {
+            answer.push(stream.read_u8().await.unwrap().into());
+        }
+        stream.write_all(b"PUT /ec").await.unwrap();
+        stream.read_to_string(&mut answer).await.unwrap();
+        assert!(answer.contains(&format!("{end}HTTP/1.1 408")), "{answer}");
+    }
 }
 
 #[tokio::test]

@@ -11,11 +11,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::Body;
 use axum::extract::DefaultBodyLimit;
 use axum::response::{IntoResponse, Response};
 use http::header::{CONNECTION, RETRY_AFTER};
 use http::{HeaderValue, Request, StatusCode};
-use hyper::body::Incoming;
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -198,8 +200,9 @@ impl Server {
     async fn respond(
         &self,
         request: Request<Incoming>,
-        Guest { watchdog, leave }: &Guest,
+        guest: &Arc<Guest>,
     ) -> Result<Response, Infallible> {
+        let Guest { watchdog, leave } = &**guest;
         let (head, body) = request.into_parts();
         let reply = match self.bodies.read(body, watchdog).await {
             Ok((body, _share_of_budget)) => {
@@ -209,9 +212,22 @@ impl Server {
             }
             Err(refusal) => Err(refusal),
         };
-        watchdog.enter(Phase::Idle);
-        Ok(reply.unwrap_or_else(refuse))
+        Ok(reply.unwrap_or_else(refuse).map(|body| watch(body, guest)))
     }
+}
+
+/// Lets the watchdog know when the last of a reply has been handed to hyper.
+fn watch(body: Body, guest: &Arc<Guest>) -> Body {
+    if body.size_hint().exact().is_some() {
+        guest.watchdog.enter(Phase::Flushing);
+        return body;
+    }
+    guest.watchdog.enter(Phase::Streaming);
+    let guest = guest.clone();
+    Body::new(body.with_trailers(async move {
+        guest.watchdog.pass(Phase::Streaming, Phase::Flushing);
+        None
+    }))
 }
 
 fn too_many(what: &str) -> Refusal {

@@ -27,7 +27,11 @@ pub(super) enum Phase {
     Receiving,
     /// A handler is at work, and keeps its own deadlines.
     Handling,
-    /// Sending a response, or waiting for the next request.
+    /// Sending a response whose body is still being made.
+    Streaming,
+    /// Sending the rest of a response.
+    Flushing,
+    /// Waiting for the next request.
     Idle,
 }
 
@@ -56,14 +60,23 @@ impl Watchdog {
         self.ticks.store(0, Relaxed);
     }
 
+    /// Enters `next` if it is still in `phase`.
+    pub(super) fn pass(&self, phase: Phase, next: Phase) {
+        if self.is(phase) {
+            self.enter(next);
+        }
+    }
+
     /// Completes when a phase has outlasted its allowance.
     pub(super) async fn expired(&self) {
         loop {
             tokio::time::sleep(self.tick).await;
             let ticks = self.ticks.fetch_add(1, Relaxed);
-            if (self.is(Phase::Receiving) && ticks >= TICKS_PER_TIMEOUT)
-                || (self.is(Phase::Idle) && self.tick * ticks >= self.idle_timeout)
-            {
+            let is_over = match self.is(Phase::Receiving) {
+                true => ticks >= TICKS_PER_TIMEOUT,
+                false => !self.is(Phase::Handling) && self.tick * ticks >= self.idle_timeout,
+            };
+            if is_over {
                 return;
             }
         }
@@ -80,7 +93,6 @@ impl Watchdog {
 
     fn wrote(&self) {
         self.answered.store(true, Relaxed);
-        // Also while receiving, since the next request may be sent before this reply is read.
         self.ticks.store(0, Relaxed);
     }
 }
@@ -111,9 +123,8 @@ impl AsyncRead for Watched<'_> {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        if self.watchdog.is(Phase::Idle) {
-            self.watchdog.enter(Phase::Receiving);
-        }
+        // A request that is sent early must not put the reply before it under its own deadline.
+        self.watchdog.pass(Phase::Idle, Phase::Receiving);
         Poll::Ready(result)
     }
 }
@@ -149,6 +160,8 @@ impl AsyncWrite for Watched<'_> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // hyper asks for this once it has written all that it holds.
+        self.watchdog.pass(Phase::Flushing, Phase::Idle);
         Pin::new(&mut *self.stream).poll_flush(cx)
     }
 
