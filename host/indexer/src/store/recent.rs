@@ -7,6 +7,7 @@ use super::{Batch, Blob, Fingerprint, Posting, SHARDS, ValueId};
 /// Enough that a bucket is scanned faster than a tree is searched, and sorted within the cache.
 const BUCKETS: usize = 8192;
 /// Buckets grow by pages of one size, which the allocator can hand straight to the next layer.
+/// The first starts small, or a few postings in each would take megabytes.
 const PAGE_LEN: usize = 32;
 /// What a map entry costs besides its key and value.
 const RECORD_OVERHEAD: usize = 96;
@@ -27,9 +28,8 @@ struct Bucket {
 
 impl Bucket {
     fn push(&mut self, posting: Posting) {
-        if self.filling.len() == self.filling.capacity() {
-            let full = std::mem::replace(&mut self.filling, Vec::with_capacity(PAGE_LEN));
-            self.full.extend((!full.is_empty()).then_some(full));
+        if self.filling.len() == PAGE_LEN {
+            self.full.push(std::mem::replace(&mut self.filling, Vec::with_capacity(PAGE_LEN)));
         }
         self.filling.push(posting);
     }
