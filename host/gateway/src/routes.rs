@@ -9,10 +9,8 @@ use axum::{
     response::Response,
 };
 use bytes::Bytes;
-use http::{HeaderValue, Method, StatusCode, header, request::Parts};
-use usher_ipni::lookup::{
-    Lookup, ROUTING, Refusal, json_response, preflight_response, text_response,
-};
+use http::{Method, StatusCode, request::Parts};
+use usher_ipni::lookup::{Lookup, Refusal, json_response, other_method_response, text_response};
 
 use crate::{Gateway, lookups, records};
 
@@ -33,7 +31,7 @@ pub(crate) fn router(gateway: Arc<Gateway>) -> Router {
 async fn handle(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
     let (request, _) = request.into_parts();
     if !matches!(request.method, Method::GET | Method::HEAD) {
-        return other_method(&request).map(Body::from);
+        return other_method_response(&request.method, &request.uri).map(Body::from);
     }
     match Lookup::from_request(&request.uri, &request.headers) {
         Ok(lookup) => lookups::respond(&gateway, lookup).await,
@@ -57,15 +55,4 @@ async fn other_path(gateway: &Gateway, request: &Parts) -> http::Response<Bytes>
         }
         _ => Refusal::UnknownPath.response(),
     }
-}
-
-fn other_method(request: &Parts) -> http::Response<Bytes> {
-    if request.method == Method::OPTIONS {
-        return preflight_response();
-    } else if request.uri.path().starts_with(ROUTING) {
-        return Refusal::UnsupportedRouting.response();
-    }
-    let mut response = text_response(StatusCode::METHOD_NOT_ALLOWED, "use GET");
-    response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD, OPTIONS"));
-    response
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use axum::extract::{Request, State};
 use axum::handler::Handler;
 use axum::routing::{MethodRouter, get};
-use http::StatusCode;
+use http::{Method, StatusCode, Uri};
 use usher_ipni::PeerId;
 use usher_ipni::find::{ProviderInfo, Stats};
-use usher_ipni::lookup::{Lookup, ROUTES, ROUTING, Refusal, preflight_response};
+use usher_ipni::lookup::{Lookup, ROUTES, other_method_response};
 
 use super::{Failure, Node, Param, Reply, Router, ad_status, health, json, respond};
 use crate::ledger::{Chain, Dossier, Ledger, provider_info, provider_infos};
@@ -24,16 +24,13 @@ pub(crate) fn router() -> Router {
         .route("/sync/status/ad/{cid}", readable(ad_status))
         .route("/stats", readable(stats))
         .route("/health", readable(health));
-    let lookups = ROUTES.into_iter().chain([ROUTING]);
-    lookups.fold(router, |router, route| match route.starts_with(ROUTING) {
-        true => router.route(route, readable(look_up).fallback(unsupported)),
-        false => router.route(route, readable(look_up)),
-    })
+    ROUTES.into_iter().fold(router, |router, route| router.route(route, readable(look_up)))
 }
 
 /// A route that web pages may call.
 fn readable<T: 'static>(handler: impl Handler<T, Arc<Shared>>) -> MethodRouter<Arc<Shared>> {
-    get(handler).options(async || respond(preflight_response()))
+    get(handler)
+        .fallback(async |method: Method, uri: Uri| respond(other_method_response(&method, &uri)))
 }
 
 async fn look_up(State(shared): Node, request: Request) -> Reply {
@@ -44,10 +41,6 @@ async fn look_up(State(shared): Node, request: Request) -> Reply {
     let answer = lookup::find::<Failure>(&shared, lookup).await?;
     if answer.is_empty() { &shared.requests.misses } else { &shared.requests.hits }.inc();
     Ok(respond(answer.finish()))
-}
-
-async fn unsupported() -> Reply {
-    Ok(respond(Refusal::UnsupportedRouting.response()))
 }
 
 async fn providers(State(shared): Node) -> Reply {

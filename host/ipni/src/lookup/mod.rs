@@ -8,7 +8,7 @@ mod metadata;
 mod routing;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Response, StatusCode, Uri, header};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, Uri, header};
 use percent_encoding::percent_decode_str;
 
 use self::routing::Filter;
@@ -19,9 +19,9 @@ pub use self::{
 use crate::{base58, cid, multihash};
 
 /// The paths of lookups, as router patterns.
-pub const ROUTES: [&str; 3] = ["/multihash/{key}", "/cid/{key}", "/routing/v1/{*rest}"];
+pub const ROUTES: [&str; 4] = ["/multihash/{key}", "/cid/{key}", ROUTING, "/routing/v1/{*rest}"];
 /// How the paths of IPFS delegated routing start.
-pub const ROUTING: &str = "/routing/v1/";
+const ROUTING: &str = "/routing/v1/";
 
 /// The media type of JSON replies.
 pub const JSON: &str = "application/json; charset=utf-8";
@@ -180,8 +180,19 @@ pub fn text_response(status: StatusCode, text: impl std::fmt::Display) -> Respon
     response(status, TEXT, format!("{text}\n").into())
 }
 
-/// The response to `OPTIONS` on any route of the find API.
-pub fn preflight_response() -> Response<Bytes> {
+/// The response to any method but `GET` and `HEAD`, on any route of the find API.
+pub fn other_method_response(method: &Method, uri: &Uri) -> Response<Bytes> {
+    if method == Method::OPTIONS {
+        return preflight_response();
+    } else if uri.path().starts_with(ROUTING) {
+        return Refusal::UnsupportedRouting.response();
+    }
+    let mut response = text_response(StatusCode::METHOD_NOT_ALLOWED, "use GET");
+    response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD, OPTIONS"));
+    response
+}
+
+fn preflight_response() -> Response<Bytes> {
     let mut response = response(StatusCode::OK, TEXT, Bytes::new());
     response.headers_mut().extend(
         [
