@@ -36,8 +36,12 @@ pub(crate) struct Args {
     #[arg(allow_negative_numbers = true, value_parser = parse_threshold)]
     freeze_at_percent: f64,
     /// Measure usage as the store's share of this size, such as 20TiB
-    #[arg(long, value_name = "SIZE", value_parser = parse_capacity)]
-    capacity: Option<u64>,
+    #[arg(long, value_name = "SIZE", value_parser = size_from(ByteSize::kib(64)))]
+    capacity: Option<ByteSize>,
+    /// The memory for caching the store's blocks and the results of lookups
+    #[arg(long, value_name = "SIZE", default_value_t = ByteSize(Options::CACHE))]
+    #[arg(value_parser = size_from(ByteSize::mib(1)))]
+    cache: ByteSize,
     /// Fetch from publishers at private, loopback and link-local addresses too
     #[arg(long)]
     allow_private_publishers: bool,
@@ -70,7 +74,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         peers: args.peer,
         use_assigner: args.use_assigner,
         freeze_at_percent: Some(args.freeze_at_percent).filter(|percent| *percent >= 0.0),
-        capacity: args.capacity,
+        capacity: args.capacity.map(|size| size.0),
+        cache: args.cache.0,
         allow_private_publishers: args.allow_private_publishers,
         allow: args.allow.into_iter().collect(),
         block: args.block.into_iter().collect(),
@@ -90,9 +95,11 @@ fn parse_threshold(text: &str) -> Result<f64, &'static str> {
         .ok_or("give a percentage above 0 and up to 100, or a negative number to never freeze")
 }
 
-fn parse_capacity(text: &str) -> Result<u64, String> {
-    let size: ByteSize = text.parse()?;
-    (size >= ByteSize::kib(64)).then_some(size.0).ok_or("give at least 64KiB, with its unit".into())
+fn size_from(least: ByteSize) -> impl Fn(&str) -> Result<ByteSize, String> + Clone {
+    move |text| {
+        let size = text.parse()?;
+        (size >= least).then_some(size).ok_or(format!("give at least {least}, with its unit"))
+    }
 }
 
 fn parse_interval(text: &str) -> Result<Duration, String> {

@@ -184,7 +184,7 @@ mod tests {
     #[test]
     fn temporary_files_are_not_usage() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(Folder::open(folder.path()).unwrap(), CHECKPOINT_BYTES).unwrap();
+        let store = Store::open(Folder::open(folder.path()).unwrap(), CHECKPOINT_BYTES, 0).unwrap();
         let disk = Disk::new(&Options { freeze_at_percent: None, ..Options::new(folder.path()) });
         let mut file = disk.temp_files.create().unwrap();
         file.append(b"block").unwrap();

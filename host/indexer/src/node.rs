@@ -90,7 +90,7 @@ impl Indexer {
             store,
             writer,
             disk,
-            lookups: Lookups::default(),
+            lookups: Lookups::new(options.result_cache()),
             readers: Readers::default(),
             schedule: Schedule::new(sync_runtime.handle().clone()),
             transport,
@@ -234,7 +234,8 @@ fn open_store(options: &Options) -> anyhow::Result<Store> {
         warn!("cannot set aside room to record a freeze: {error}");
     }
     let share = options.capacity.map_or(u64::MAX, |bytes| bytes / CHECKPOINTS_PER_CAPACITY);
-    let store = Store::open(folder, share.clamp(MIN_CHECKPOINT_BYTES, CHECKPOINT_BYTES))?;
+    let checkpoint_bytes = share.clamp(MIN_CHECKPOINT_BYTES, CHECKPOINT_BYTES);
+    let store = Store::open(folder, checkpoint_bytes, options.block_cache())?;
     // Under another key, every lookup would miss and no removal would find its context.
     anyhow::ensure!(crate::ledger::fits_hash_key(&store)?, "hash.key is that of another store");
     Ok(store)

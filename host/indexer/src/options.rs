@@ -31,6 +31,8 @@ pub struct Options {
     pub freeze_at_percent: Option<f64>,
     /// The bytes that usage is a share of, in place of the file system's.
     pub capacity: Option<u64>,
+    /// The bytes of memory for caching the store's blocks and the results of lookups.
+    pub cache: u64,
     /// Whether publishers may be at private, loopback and link-local addresses.
     pub allow_private_publishers: bool,
     /// The only publishers to ingest. If empty, all are.
@@ -44,6 +46,8 @@ pub struct Options {
 impl Options {
     /// The default of [`freeze_at_percent`](Self::freeze_at_percent), as in Go.
     pub const FREEZE_AT_PERCENT: f64 = 95.0;
+    /// The default of [`cache`](Self::cache).
+    pub const CACHE: u64 = 36 << 20;
     /// The default of [`topic`](Self::topic).
     pub const TOPIC: &str = "/indexer/ingest/mainnet";
 
@@ -61,11 +65,20 @@ impl Options {
             use_assigner: false,
             freeze_at_percent: Some(Self::FREEZE_AT_PERCENT),
             capacity: None,
+            cache: Self::CACHE,
             allow_private_publishers: false,
             allow: HashSet::new(),
             block: HashSet::new(),
             poll_interval: Duration::from_secs(3600),
         }
+    }
+
+    pub(crate) fn result_cache(&self) -> u64 {
+        self.cache / 3
+    }
+
+    pub(crate) fn block_cache(&self) -> u64 {
+        self.cache - self.result_cache()
     }
 
     pub(crate) fn allows(&self, publisher: PeerId) -> bool {

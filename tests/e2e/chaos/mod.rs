@@ -1,7 +1,8 @@
 //! A whole pool of real processes under seeded kills, stalls, full disks and policy swaps.
 //!
 //! `USHER_CHAOS_SEED` and `USHER_CHAOS_SECONDS` choose the run. `USHER_CHAOS_DISK` names a small,
-//! empty file system for one indexer, which the run then really fills.
+//! empty file system for one indexer, which the run then really fills. `USHER_CHAOS_CACHE` is the
+//! indexers' `--cache`.
 
 pub(crate) mod faults;
 mod footprint;

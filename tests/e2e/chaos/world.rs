@@ -45,10 +45,14 @@ impl World {
         let full_at = 100.0 * f64::from(steps) * 150.0 / small as f64;
         let large = (1 << 30, 95.0);
         let sizes = [large, large, large, (small, 95.0), (small, full_at / 2.0)];
+        // Caches that were still filling in the second half would look like a leak, or hide one.
+        let cache = std::env::var("USHER_CHAOS_CACHE").unwrap_or("1MiB".into());
         let mut indexers = Vec::new();
         for (name, (capacity, limit)) in ["a", "b", "c", "d", "e"].into_iter().zip(sizes) {
-            let flags = [format!("--capacity={capacity}"), format!("--freeze-at-percent={limit}")];
-            indexers.push(lab.indexer(name, &["--use-assigner", &flags[0], &flags[1]]).await?);
+            let flags =
+                format!("--capacity={capacity} --freeze-at-percent={limit} --cache={cache}");
+            let flags: Vec<_> = flags.split(' ').chain(["--use-assigner"]).collect();
+            indexers.push(lab.indexer(name, &flags).await?);
         }
         let host = lab
             .host("host", &indexers.iter().collect::<Vec<_>>(), |config| {

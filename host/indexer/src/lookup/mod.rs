@@ -23,10 +23,15 @@ struct Size {
     bytes: usize,
 }
 
-#[derive(Default)]
 pub(crate) struct Lookups {
     renderer: Renderer,
     strain: Strain,
+}
+
+impl Lookups {
+    pub(crate) fn new(cache_bytes: u64) -> Self {
+        Self { renderer: Renderer::new(cache_bytes), strain: Strain::default() }
+    }
 }
 
 /// The results of a lookup, as far as a [`Size`] allows.

@@ -10,9 +10,7 @@ use crate::ledger::{Author, Profile, results_of};
 use crate::node::Shared;
 use crate::store::{Result, ValueId};
 
-const LINES_BYTES: usize = 10 << 20;
-const PROFILES_BYTES: usize = 2 << 20;
-const USUAL_ENTRY_BYTES: usize = 400;
+const USUAL_ENTRY_BYTES: u64 = 400;
 /// What an entry costs besides its key and value.
 const ENTRY_OVERHEAD: usize = 72;
 
@@ -42,13 +40,12 @@ impl<K> Weighter<K, (u64, Arc<Profile>)> for Size {
     }
 }
 
-impl Default for Renderer {
-    fn default() -> Self {
-        Self { lines: cache(LINES_BYTES), profiles: cache(PROFILES_BYTES) }
-    }
-}
-
 impl Renderer {
+    pub(super) fn new(cache_bytes: u64) -> Self {
+        let for_profiles = cache_bytes / 6;
+        Self { lines: cache(cache_bytes - for_profiles), profiles: cache(for_profiles) }
+    }
+
     pub(super) fn lines(&self, shared: &Shared, id: ValueId) -> Result<Lines> {
         let revision = shared.writer.revision();
         let profile_of = |author| {
@@ -70,11 +67,11 @@ impl Renderer {
     }
 }
 
-fn cache<K: Eq + Hash, V: Clone>(bytes: usize) -> Cache<K, V, Size>
+fn cache<K: Eq + Hash, V: Clone>(bytes: u64) -> Cache<K, V, Size>
 where
     Size: Weighter<K, V>,
 {
-    Cache::with_weighter(bytes / USUAL_ENTRY_BYTES, bytes as u64, Size)
+    Cache::with_weighter((bytes / USUAL_ENTRY_BYTES) as usize, bytes, Size)
 }
 
 /// There is no revision while a change is under way, and then nothing is remembered.

@@ -34,8 +34,6 @@ pub(crate) use self::upkeep::Upkeep;
 use self::{journal::Journal, recent::Recent, shard::Shard, tree::Tree};
 
 const SHARDS: usize = 16;
-const POSTINGS_CACHE_BYTES: u64 = 8 << 20;
-const RECORDS_CACHE_BYTES: u64 = 16 << 20;
 const MAX_OPEN_TABLES: usize = 512;
 const SCAN_PAGE: usize = 256;
 
@@ -97,16 +95,18 @@ impl Layers {
 }
 
 impl Store {
-    pub(crate) fn open(folder: Folder, checkpoint_bytes: u64) -> Result<Self> {
+    pub(crate) fn open(folder: Folder, checkpoint_bytes: u64, cache_bytes: u64) -> Result<Self> {
         // The journal is made first, so that trees without one show that it has been lost.
         let mut active = Recent::default();
         let journal = Journal::open(&folder.path().join("journal"), |batch| active.add(batch))?;
 
-        let cache = Arc::new(Cache::with_capacity_bytes(RECORDS_CACHE_BYTES));
+        // Postings are read at random, and would push the much-used records out of a shared cache.
+        let postings_cache_bytes = cache_bytes / 3;
+        let cache = Arc::new(Cache::with_capacity_bytes(cache_bytes - postings_cache_bytes));
         let records =
             Tree::open(folder.path().join("records"), move |tree| tree.use_cache(cache.clone()))?;
 
-        let cache = Arc::new(Cache::with_capacity_bytes(POSTINGS_CACHE_BYTES));
+        let cache = Arc::new(Cache::with_capacity_bytes(postings_cache_bytes));
         let descriptors = Arc::new(DescriptorTable::new(MAX_OPEN_TABLES));
         let postings = folder.path().join("postings");
         let shards = std::thread::scope(|scope| {

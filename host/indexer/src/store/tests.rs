@@ -8,7 +8,7 @@ use rand_chacha::ChaCha8Rng;
 use super::*;
 
 fn open(path: &Path) -> Store {
-    Store::open(Folder::open(path).unwrap(), CHECKPOINT_BYTES).unwrap()
+    Store::open(Folder::open(path).unwrap(), CHECKPOINT_BYTES, 1 << 20).unwrap()
 }
 
 fn fingerprint(store: &Store, number: u32) -> Fingerprint {
