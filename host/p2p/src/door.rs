@@ -23,10 +23,7 @@ use libp2p::{
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::{
-    pace::{Pace, PacedMuxer},
-    transport::Stack,
-};
+use crate::{guest::Guest, pace::Pace, transport::Stack};
 
 /// Incoming connections from one address, whether or not their handshake is over. Go allows 8.
 const MAX_FROM_ONE_ADDRESS: usize = 64;
@@ -96,7 +93,7 @@ impl Door {
             let seat = room.try_acquire_owned();
             let seat = seat.map_err(|_| io::Error::other("there are too many connections"))?;
             let permits = place.into_iter().chain([seat]).collect();
-            Ok((peer, StreamMuxerBox::new(PacedMuxer::new(muxer, pace, permits))))
+            Ok((peer, StreamMuxerBox::new(Guest::new(muxer, pace, permits))))
         })
     }
 }

@@ -15,8 +15,10 @@ const SEEN_FOR: Duration = Duration::from_secs(120);
 const MAX_PACKET_BYTES: usize = Announce::MAX_LEN + (64 << 10);
 /// An announce with hundreds of addresses.
 const MAX_HEARD_BYTES: usize = 64 << 10;
-/// What is passed on is copied for each peer, and thousands of copies can wait for a slow one.
+/// What is passed on is copied for each peer, and the copies wait for a slow one.
 pub(crate) const MAX_RELAYED_BYTES: usize = 4 << 10;
+/// For each peer, which can fill its queue by asking in one small packet. Go lets 32 packets wait.
+const MAX_WAITING_MESSAGES: usize = 512;
 /// Above the largest RSA key. No signature covers this field, so anyone can pad it.
 const MAX_KEY_BYTES: usize = 2 << 10;
 
@@ -33,6 +35,7 @@ pub(crate) fn join(topic: &IdentTopic, keypair: &Keypair) -> anyhow::Result<Goss
         // Either is over a default limit, which would end the stream.
         .max_control_message_size(MAX_PACKET_BYTES)
         .max_publish_messages(5_000)
+        .connection_handler_queue_len(MAX_WAITING_MESSAGES)
         .duplicate_cache_time(SEEN_FOR)
         .heartbeat_initial_delay(Duration::from_millis(100))
         .build()?;

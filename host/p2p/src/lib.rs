@@ -8,8 +8,10 @@ mod door;
 mod driver;
 mod fetch;
 mod gossip;
+mod guest;
 mod pace;
 mod peering;
+mod stall;
 mod streams;
 mod transport;
 

@@ -13,12 +13,10 @@ use std::{
 };
 
 use futures::{AsyncRead, AsyncWrite};
-use libp2p::core::muxing::{
-    StreamMuxer, StreamMuxerBox, StreamMuxerEvent, StreamMuxerExt, SubstreamBox,
-};
+use libp2p::core::muxing::SubstreamBox;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::OwnedSemaphorePermit,
     time::{Instant, Sleep, sleep_until},
 };
 
@@ -27,8 +25,6 @@ const BURST_BYTES: u32 = 64 << 20;
 /// And this is 100,000 publishers every minute.
 const BYTES_PER_SECOND: u32 = 512 << 10;
 const BURST: Duration = Duration::from_secs((BURST_BYTES / BYTES_PER_SECOND) as u64);
-/// A peer needs one each for gossip, ping and identify. Any of them can hold a window of 256 KiB.
-const MAX_STREAMS: usize = 16;
 
 /// An allowance of bytes, kept as the time at which it will be whole again.
 pub(crate) struct Pace(Mutex<Instant>);
@@ -50,63 +46,18 @@ impl Pace {
     }
 }
 
-/// A connection on which the peer may open only a few streams, which are read at a pace.
-pub(crate) struct PacedMuxer {
-    inner: StreamMuxerBox,
-    pace: Arc<Pace>,
-    streams: Arc<Semaphore>,
-    _permits: Vec<OwnedSemaphorePermit>,
-}
-
-impl PacedMuxer {
-    /// It holds `permits` for as long as it lasts.
-    pub(crate) fn new(
-        inner: StreamMuxerBox,
-        pace: Arc<Pace>,
-        permits: Vec<OwnedSemaphorePermit>,
-    ) -> Self {
-        Self { inner, pace, streams: Semaphore::new(MAX_STREAMS).into(), _permits: permits }
-    }
-}
-
-impl StreamMuxer for PacedMuxer {
-    type Substream = SubstreamBox;
-    type Error = io::Error;
-
-    fn poll_inbound(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<io::Result<SubstreamBox>> {
-        loop {
-            let inner = ready!(self.inner.poll_inbound_unpin(cx))?;
-            if let Ok(_permit) = self.streams.clone().try_acquire_owned() {
-                let stream = PacedStream { inner, pace: self.pace.clone(), pause: None, _permit };
-                return Poll::Ready(Ok(SubstreamBox::new(stream)));
-            }
-        }
-    }
-
-    fn poll_outbound(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<io::Result<SubstreamBox>> {
-        self.inner.poll_outbound_unpin(cx)
-    }
-
-    fn poll_close(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.inner).poll_close(cx)
-    }
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<StreamMuxerEvent>> {
-        self.inner.poll_unpin(cx)
-    }
-}
-
-struct PacedStream {
+pub(crate) struct PacedStream {
     inner: SubstreamBox,
     pace: Arc<Pace>,
     pause: Option<Pin<Box<Sleep>>>,
     _permit: OwnedSemaphorePermit,
+}
+
+impl PacedStream {
+    /// It holds `permit` for as long as it lasts.
+    pub(crate) fn new(inner: SubstreamBox, pace: Arc<Pace>, permit: OwnedSemaphorePermit) -> Self {
+        Self { inner, pace, pause: None, _permit: permit }
+    }
 }
 
 impl AsyncRead for PacedStream {

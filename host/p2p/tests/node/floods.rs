@@ -31,7 +31,8 @@ use usher_p2p::{Node, Options};
 
 use crate::{
     PATIENCE, TCP, address_of, assert_reaches, options,
-    raw::{RawPeer, field},
+    raw::{announce, asking_for, field},
+    raw_peer_of,
 };
 
 /// Less than any handshake may take, so what happens within it is not a timeout.
@@ -40,7 +41,7 @@ const QUICKLY: Duration = Duration::from_secs(9);
 #[tokio::test]
 async fn a_flooding_peer_is_slowed_while_another_at_its_address_is_heard() {
     let (node, mut heard) = Node::start(options(TCP)).await.unwrap();
-    let (mut flooder, start) = (RawPeer::connect(&node).await, Instant::now());
+    let (mut flooder, start) = (raw_peer_of(&node).await, Instant::now());
     let (quarter_mebibyte, sent) = (field(15, &vec![0; 256 << 10]), Cell::new(0.0));
     let flood = async {
         loop {
@@ -66,10 +67,25 @@ async fn a_flooding_peer_is_slowed_while_another_at_its_address_is_heard() {
 }
 
 #[tokio::test]
+async fn a_peer_that_never_reads_what_it_asked_for_is_cut_off_and_an_idle_one_is_not() {
+    let (node, mut heard) = Node::start(options(TCP)).await.unwrap();
+    let (mut sender, mut hoarder) = (raw_peer_of(&node).await, raw_peer_of(&node).await);
+    let announces = Vec::from_iter((0..200).map(|publisher| announce(publisher, 100)));
+    for announce in announces.chunks(1) {
+        sender.send(&sender.announcing(&announce[0])).await;
+        heard.recv().await.unwrap();
+        hoarder.send(&asking_for(announce)).await;
+    }
+    timeout(PATIENCE, hoarder.hung_up_on()).await.unwrap();
+
+    sender.send(&sender.announcing(&announce(0, 1))).await;
+    assert_eq!(timeout(PATIENCE, heard.recv()).await.unwrap(), Some(announce(0, 1)));
+}
+
+#[tokio::test]
 async fn an_endless_packet_ends_its_stream() {
     let (node, _heard) = Node::start(options(TCP)).await.unwrap();
-    let (reading, mut writing) =
-        futures::AsyncReadExt::split(RawPeer::connect(&node).await.to_node);
+    let (reading, mut writing) = futures::AsyncReadExt::split(raw_peer_of(&node).await.to_node);
     let start_of_packet = [&[0xff, 0xff, 0xff, 0x7f][..], &vec![0; 2 << 20]].concat();
     tokio::spawn(async move { writing.write_all(&start_of_packet).await });
     timeout(PATIENCE, copy(reading, &mut sink())).await.unwrap().unwrap();

@@ -8,14 +8,15 @@ use usher_p2p::Node;
 
 use crate::{
     PATIENCE, TCP, TOPIC, options,
-    raw::{RawPeer, announce, field, with_length},
+    raw::{announce, field, subscription, with_length},
+    raw_peer_of,
 };
 
 #[tokio::test]
 async fn a_relay_sends_a_whole_network_in_packets_as_full_as_gos() {
     let publishers = std::env::var("USHER_GOSSIP_PUBLISHERS").map_or(1_200, |n| n.parse().unwrap());
     let (node, mut heard) = Node::start(options(TCP)).await.unwrap();
-    let mut relay = RawPeer::connect(&node).await;
+    let mut relay = raw_peer_of(&node).await;
     let messages = Vec::from_iter((0..publishers).map(|n| relay.announcing(&announce(n, 1))));
     let mut packets = vec![field(15, &vec![0; (1 << 20) - 4])];
     packets.extend(messages.chunks(3_000).map(<[_]>::concat));
@@ -36,7 +37,7 @@ async fn a_message_that_was_offered_but_never_sent_is_asked_for_again() {
     let (node, _heard) = Node::start(options(TCP)).await.unwrap();
     let id = b"the ID of a message";
     let offer = field(3, &field(1, &[field(1, TOPIC.as_bytes()), field(2, id)].concat()));
-    let (mut first, mut second) = (RawPeer::connect(&node).await, RawPeer::connect(&node).await);
+    let (mut first, mut second) = (raw_peer_of(&node).await, raw_peer_of(&node).await);
     first.send(&offer).await;
     first.read_until(id).await;
     for _ in 0..60 {
@@ -51,9 +52,8 @@ async fn a_message_that_was_offered_but_never_sent_is_asked_for_again() {
 #[tokio::test]
 async fn other_topics_and_huge_messages_are_dropped_and_large_ones_are_not_passed_on() {
     let (node, mut heard) = Node::start(options(TCP)).await.unwrap();
-    let (mut sender, mut onlooker) = (RawPeer::connect(&node).await, RawPeer::connect(&node).await);
-    let subscription = field(1, &[&[8, 1][..], &field(2, TOPIC.as_bytes())].concat());
-    onlooker.send(&subscription).await;
+    let (mut sender, mut onlooker) = (raw_peer_of(&node).await, raw_peer_of(&node).await);
+    onlooker.send(&subscription()).await;
     let graft = field(3, &field(1, TOPIC.as_bytes()));
     onlooker.read_until(&graft).await;
 

@@ -13,8 +13,9 @@ use usher_ipni::{Addr, Announce, Cid, Keypair, PeerId};
 use usher_net::{CallError, CallLimits};
 use usher_p2p::{Multiaddr, Node, Options};
 
+use self::raw::{RawPeer, TOPIC};
+
 const TCP: &str = "/ip4/127.0.0.1/tcp/0";
-const TOPIC: &str = "/indexer/ingest/test";
 const PATIENCE: Duration = Duration::from_secs(30);
 const LIMITS: CallLimits = CallLimits { timeout: PATIENCE, max_bytes: 1000 };
 
@@ -42,6 +43,10 @@ fn options(listen: &str) -> Options {
 
 fn address_of(node: &Node) -> Vec<Multiaddr> {
     vec![format!("{}/p2p/{}", node.listen_addr().unwrap(), node.id()).parse().unwrap()]
+}
+
+async fn raw_peer_of(node: &Node) -> RawPeer {
+    RawPeer::connect(node.listen_addr().unwrap().to_string()).await
 }
 
 /// Publishes until `heard` has an announce, since gossip drops what is sent before peers join.

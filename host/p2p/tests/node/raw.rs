@@ -1,14 +1,13 @@
 //! A peer that writes gossipsub's packets by hand, so that it can send what the library would not.
 
 use futures::{AsyncReadExt, AsyncWriteExt, StreamExt};
-use libp2p::{Stream, StreamProtocol, SwarmBuilder, swarm::SwarmEvent, tls, yamux};
+use libp2p::swarm::SwarmEvent::ConnectionEstablished;
+use libp2p::{Multiaddr, Stream, StreamProtocol, SwarmBuilder, tls, yamux};
 use libp2p_stream::IncomingStreams;
 use unsigned_varint::encode;
 use usher_ipni::{Announce, Cid, Keypair, PeerId};
-use usher_p2p::Node;
 
-use crate::{TOPIC, address_of};
-
+pub(crate) const TOPIC: &str = "/indexer/ingest/test";
 const GOSSIP: StreamProtocol = StreamProtocol::new("/meshsub/1.1.0");
 
 pub(crate) struct RawPeer {
@@ -19,7 +18,7 @@ pub(crate) struct RawPeer {
 }
 
 impl RawPeer {
-    pub(crate) async fn connect(node: &Node) -> Self {
+    pub(crate) async fn connect(addr: String) -> Self {
         let key = Keypair::generate_ed25519();
         let mut swarm = SwarmBuilder::with_existing_identity(key.clone())
             .with_tokio()
@@ -30,11 +29,15 @@ impl RawPeer {
             .build();
         let mut control = swarm.behaviour().new_control();
         let mut streams = control.accept(GOSSIP).unwrap();
-        swarm.dial(address_of(node).remove(0)).unwrap();
-        while !matches!(swarm.select_next_some().await, SwarmEvent::ConnectionEstablished { .. }) {}
+        swarm.dial(addr.parse::<Multiaddr>().unwrap()).unwrap();
+        let node = loop {
+            if let ConnectionEstablished { peer_id, .. } = swarm.select_next_some().await {
+                break peer_id;
+            }
+        };
         tokio::spawn(swarm.count());
         let (_, from_node) = streams.next().await.unwrap();
-        let to_node = control.open_stream(node.id().into(), GOSSIP).await.unwrap();
+        let to_node = control.open_stream(node, GOSSIP).await.unwrap();
         Self { key, to_node, from_node, _streams: streams }
     }
 
@@ -52,6 +55,11 @@ impl RawPeer {
             read.extend(byte);
         }
         read
+    }
+
+    /// Waits for the node to end the stream that this peer writes to.
+    pub(crate) async fn hung_up_on(&mut self) {
+        _ = self.to_node.read_to_end(&mut Vec::new()).await;
     }
 
     /// The part of a packet that publishes `data`, with `key` beside the signature.
@@ -72,6 +80,16 @@ impl RawPeer {
 pub(crate) fn announce(publisher: u64, addrs: usize) -> Announce {
     let addrs = vec!["/dns/publisher.example.org/tcp/443/https".parse().unwrap(); addrs];
     Announce::new(PeerId::from_seed(publisher), Cid::of(Cid::DAG_JSON, b"head"), addrs)
+}
+
+pub(crate) fn subscription() -> Vec<u8> {
+    field(1, &[&[8, 1][..], &field(2, TOPIC.as_bytes())].concat())
+}
+
+/// The part of a packet that asks for messages, which gossipsub calls IWANT.
+pub(crate) fn asking_for(announces: &[Announce]) -> Vec<u8> {
+    let id = |announce: &Announce| field(1, &Announce::gossip_message_id(&announce.to_gossip()));
+    field(3, &field(2, &Vec::from_iter(announces.iter().flat_map(id))))
 }
 
 /// A protobuf field that holds bytes.

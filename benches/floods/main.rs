@@ -3,10 +3,13 @@
 //! During each, a known publisher or an ordinary client must be served without one failure.
 //! `USHER_FLOOD_CGROUP` names a control group with a memory limit, for the flooded process to join.
 
+#[path = "../common/mod.rs"]
 mod common;
+mod gossip;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::fmt::{self, Display};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -14,7 +17,7 @@ use anyhow::{Context, Result, ensure};
 use common::{USHER, row, spread};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
@@ -22,7 +25,8 @@ use usher_demo::{Fault, Host, Indexer, Lab, Port, Process, Publisher, Stub};
 use usher_demo::{call, eventually, lookup};
 use usher_ipni::{Addr, Announce, Cid, PeerId, base58, sha256_multihash};
 
-const CASES: [&str; 6] = ["network", "invented", "connections", "tarpit", "hoarders", "relayed"];
+const CASES: [&str; 7] =
+    ["network", "invented", "connections", "gossip", "tarpit", "hoarders", "relayed"];
 const SENDERS: usize = 256;
 const LENGTH: Duration = Duration::from_secs(20);
 /// A publisher's number that no flood uses.
@@ -38,6 +42,7 @@ async fn main() -> Result<()> {
             "network" => network(&lab, 100_000 * scale).await?,
             "invented" => invented(&lab, 500_000 * scale).await?,
             "connections" => connections(&lab, 12_000).await?,
+            "gossip" => gossip::hoarding_peers(&lab).await?,
             "tarpit" => tarpit(&lab, 200_000 * scale).await?,
             _ => hoarders(&lab, 1000 * scale, name == "relayed").await?,
         }
@@ -47,17 +52,18 @@ async fn main() -> Result<()> {
 
 /// A whole network announces at once, and all of it must be placed, once.
 async fn network(lab: &Lab, publishers: u64) -> Result<()> {
-    let pool = StubPool::start(lab, &[]).await?;
+    let pool = StubPool::start(lab, |_| {}).await?;
     let flood = async {
         let statuses = announce_all(&pool.host.announce, publishers, Stub::announcement).await?;
-        ensure!(statuses.keys().eq([&204]), "not all got in: {statuses:?}");
+        ensure!(statuses.0.borrow().keys().eq([&204]), "not all got in: {statuses}");
         eventually("every placement", async || {
             let sum = |count: fn(&Stub) -> usize| pool.stubs.iter().map(count).sum::<usize>();
             let counts = [sum(|it| it.state().assigned.len()), sum(|it| it.state().heard.len())];
             ensure!(counts == [publishers as usize + 1; 2], "assigned and heard: {counts:?}");
-            Ok(statuses.clone())
+            Ok(())
         })
-        .await
+        .await?;
+        Ok(statuses)
     };
     withstand(&pool.host.process, flood, async || pool.deliver_known().await).await
 }
@@ -65,7 +71,8 @@ async fn network(lab: &Lab, publishers: u64) -> Result<()> {
 /// Invented publishers with long addresses, while what is owed to a hung target piles up.
 async fn invented(lab: &Lab, publishers: u64) -> Result<()> {
     let hung = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-    let pool = StubPool::start(lab, &[format!("http://{}", hung.local_addr()?)]).await?;
+    let urls = json!([format!("http://{}", hung.local_addr()?)]);
+    let pool = StubPool::start(lab, |it| it["Assignment"]["ForwardAnnounceURLs"] = urls).await?;
     let addr = |port| format!("/dns/{}.invalid/tcp/{port}/http", "x".repeat(50)).parse();
     let addrs: Vec<Addr> = (1..=8).map(addr).collect::<Result<_, _>>()?;
     let announce = |number| Announce { addrs: addrs.clone(), ..Stub::announcement(number) };
@@ -75,7 +82,7 @@ async fn invented(lab: &Lab, publishers: u64) -> Result<()> {
 
 /// More connections than a port takes, each as large and as slow as it can be.
 async fn connections(lab: &Lab, count: u64) -> Result<()> {
-    let pool = StubPool::start(lab, &[]).await?;
+    let pool = StubPool::start(lab, |_| {}).await?;
     let requests = [
         String::new(),
         format!("PUT /announce HTTP/1.1\r\nX: {}", "x".repeat(32_000)),
@@ -91,7 +98,7 @@ async fn connections(lab: &Lab, count: u64) -> Result<()> {
         }
         anyhow::Ok(())
     };
-    let flood = async { try_join_all((0..count).map(client)).await.map(|_| statuses.0.take()) };
+    let flood = async { try_join_all((0..count).map(client)).await.map(|_| &statuses) };
     let on_a_new_connection = async || {
         let (status, _) = status_of(port, "GET /health HTTP/1.1\r\n\r\n").await?;
         ensure!(status == 200, "a new connection got {status}");
@@ -136,7 +143,7 @@ async fn hoarders(lab: &Lab, count: u64, through_gateway: bool) -> Result<()> {
         let unread = try_join_all((0..count).map(|_| status_of(port, &request))).await?;
         let statuses = Statuses::default();
         unread.iter().for_each(|(status, _)| statuses.count(*status));
-        Ok(statuses.0.take())
+        Ok(statuses)
     };
     let look_up = async || {
         ensure!(lookup(&port.url(), &ordinary).await?.len() == 1);
@@ -148,8 +155,8 @@ async fn hoarders(lab: &Lab, count: u64, through_gateway: bool) -> Result<()> {
 /// Repeats `ordinary` for as long as `flood` lasts, and reports on both.
 async fn withstand(
     process: &Process,
-    flood: impl Future<Output = Result<BTreeMap<u16, u64>>>,
-    ordinary: impl AsyncFn() -> Result<()>,
+    flood: impl Future<Output = Result<impl Display>>,
+    mut ordinary: impl AsyncFnMut() -> Result<()>,
 ) -> Result<()> {
     if let Some(group) = std::env::var_os("USHER_FLOOD_CGROUP") {
         let id = process.id().context("it is not running")?;
@@ -167,11 +174,8 @@ async fn withstand(
         }
         Ok(delays)
     };
-    let (statuses, delays) = tokio::try_join!(flood, meanwhile)?;
-    row(
-        "the flood's statuses (0 for a reset)",
-        format!("{statuses:?} in {:.1?}", started.elapsed()),
-    );
+    let (outcome, delays) = tokio::try_join!(flood, meanwhile)?;
+    row("the flood", format!("{outcome} in {:.1?}", started.elapsed()));
     row("ordinary work meanwhile", spread(delays));
     row("peak memory", format!("{} MiB", process.figure("status", "VmHWM")? / 1024));
     Ok(())
@@ -185,24 +189,33 @@ struct StubPool {
 }
 
 impl StubPool {
-    async fn start(lab: &Lab, forward_urls: &[String]) -> Result<Self> {
+    async fn start(lab: &Lab, edit: impl FnOnce(&mut Value)) -> Result<Self> {
         let stubs = try_join_all(["a", "b", "c", "d"].map(Stub::start)).await?;
         let entries: Vec<_> = stubs.iter().map(Stub::pool_entry).collect();
-        let assignment = json!({ "IndexerPool": entries, "ForwardAnnounceURLs": forward_urls });
-        let host = lab.host("host", &[], |config| config["Assignment"] = assignment).await?;
+        let configure = |config: &mut Value| {
+            config["Assignment"] = json!({ "IndexerPool": entries });
+            edit(config);
+        };
+        let host = lab.host("host", &[], configure).await?;
         let pool = Self { host, stubs, heads: Cell::new(0) };
         pool.deliver_known().await.map(|()| pool)
     }
 
-    /// Announces a new head, and waits for the holder to hear of it.
-    async fn deliver_known(&self) -> Result<()> {
+    /// A new head of the placed publisher.
+    fn next_known(&self) -> Announce {
         let head = Cid::of(Cid::DAG_JSON, &self.heads.replace(self.heads.get() + 1).to_le_bytes());
-        let announce = Announce { head, ..Stub::announcement(KNOWN) };
-        let url = self.host.announce.url() + "/announce";
+        Announce { head, ..Stub::announcement(KNOWN) }
+    }
+
+    async fn deliver_known(&self) -> Result<()> {
+        let (url, announce) = (self.host.announce.url() + "/announce", self.next_known());
         let status = call("PUT", &url, announce.to_http()).await?.status();
         ensure!(status == 204, "a known publisher got {status}");
-        let has_heard =
-            |stub: &Stub| stub.state().heard.get(&announce.publisher) == Some(&announce);
+        self.await_delivery(&announce).await
+    }
+
+    async fn await_delivery(&self, announce: &Announce) -> Result<()> {
+        let has_heard = |stub: &Stub| stub.state().heard.get(&announce.publisher) == Some(announce);
         soon(async || Ok(self.stubs.iter().any(has_heard))).await
     }
 }
@@ -216,18 +229,24 @@ impl Statuses {
     }
 }
 
+impl Display for Statuses {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "statuses {:?} (0 for a reset)", self.0.borrow())
+    }
+}
+
 async fn announce_all(
     port: &Port,
     count: u64,
     announce: impl Fn(u64) -> Announce,
-) -> Result<BTreeMap<u16, u64>> {
+) -> Result<Statuses> {
     let (url, statuses) = (port.url() + "/announce", Statuses::default());
     let send = async |number| {
         let reply = call("PUT", &url, announce(number).to_http()).await;
         reply.map(|reply| statuses.count(reply.status().as_u16()))
     };
     futures::stream::iter(0..count).map(Ok).try_for_each_concurrent(SENDERS, send).await?;
-    Ok(statuses.0.take())
+    Ok(statuses)
 }
 
 /// Sends `request` on a new connection, and reads no more than the status.
