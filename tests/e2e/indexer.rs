@@ -1,4 +1,4 @@
-//! What only a real indexer process shows: kills, failing writes, TLS roots and its flags.
+//! What only a real indexer process shows: failing writes, TLS roots and its flags.
 
 use std::fs;
 use std::path::Path;
@@ -8,32 +8,27 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use axum::body::Body;
 use futures::{FutureExt, StreamExt, stream};
-use rand::{RngExt, SeedableRng};
-use rand_chacha::ChaCha8Rng;
-
 use tokio::net::{TcpListener, TcpStream};
 use tokio::{sync::mpsc, time::sleep};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::{ServerConfig, crypto, pki_types::PrivateKeyDer};
-use usher_demo::{
-    Content, Fault, Indexer, Lab, Process, Publisher, call, eventually, get_json, lookup,
-};
+use usher_demo::{Content, Indexer, Lab, Process, Publisher, call, eventually, get_json, lookup};
 use usher_ipni::chain::Advertisement;
 use usher_ipni::find::AdStatus;
 use usher_ipni::{Addr, Announce, Cid, PeerId};
 
 use crate::USHER;
 
-async fn is_indexed(indexer: &Indexer, content: &Content) -> Result<bool> {
+pub(crate) async fn is_indexed(indexer: &Indexer, content: &Content) -> Result<bool> {
     let url = format!("{}/sync/status/ad/{}", indexer.find.url(), content.ad);
     Ok(get_json::<AdStatus>(&url).await?.indexed)
 }
 
-async fn is_found(indexer: &Indexer, content: &Content) -> Result<bool> {
+pub(crate) async fn is_found(indexer: &Indexer, content: &Content) -> Result<bool> {
     Ok(lookup(&indexer.find.url(), content.multihashes.last().unwrap()).await?.len() == 1)
 }
 
-async fn await_indexed(indexer: &Indexer, content: &Content) -> Result<()> {
+pub(crate) async fn await_indexed(indexer: &Indexer, content: &Content) -> Result<()> {
     let check = async || is_indexed(indexer, content).await?.then_some(()).context("not indexed");
     eventually(&content.context, check).await
 }
@@ -45,34 +40,6 @@ async fn restart_after(setup: &str, lab: &Lab, indexer: &mut Indexer) -> Result<
     args.extend(indexer.process.args.clone());
     let (health, log) = (indexer.find.url() + "/health", lab.path().join("shell.log"));
     indexer.process = Process::start(Path::new("sh"), args, health, log).await?;
-    Ok(())
-}
-
-#[tokio::test]
-async fn kills_at_any_moment_lose_nothing_and_need_no_new_announce() -> Result<()> {
-    let (lab, p) = (Lab::new(USHER)?, Publisher::start("p").await?);
-    // A small capacity brings checkpoints and merges close together.
-    let mut indexer = lab.indexer("a", &["--capacity=16MiB"]).await?;
-    let ads: Vec<_> = (0..80).map(|context| p.add(&context.to_string(), 1000)).collect();
-    p.break_all(Fault::Delay(Duration::from_millis(4)));
-    p.announce(&indexer.ingest.url()).await?;
-
-    let (mut rng, mut reported) = (ChaCha8Rng::seed_from_u64(1), 0);
-    for round in 0..12 {
-        tokio::time::sleep(Duration::from_millis(rng.random_range(0..=round * 40))).await;
-        while reported < ads.len() && is_indexed(&indexer, &ads[reported]).await? {
-            reported += 1;
-        }
-        indexer.process.restart().await?;
-        for content in &ads[..reported] {
-            assert!(is_found(&indexer, content).await?, "round {round} lost {}", content.context);
-        }
-    }
-    await_indexed(&indexer, &ads[79]).await?;
-    for content in &ads {
-        assert!(is_found(&indexer, content).await?);
-    }
-    assert_eq!(indexer.status().await?.usher.unwrap().multihashes, 80_000);
     Ok(())
 }
 

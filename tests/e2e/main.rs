@@ -3,6 +3,7 @@
 mod authoring;
 mod chaos;
 mod completions;
+mod crashes;
 mod demo;
 mod floods;
 mod gateway;
