@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f examples/deploy/Dockerfile -t ipni-usher:0.2.0 .
+# From the repository's root: docker build -f examples/deploy/Dockerfile -t ipni-usher:0.2.1 .
 
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
