@@ -264,8 +264,12 @@ impl Engine {
         else {
             return;
         };
+        // A holder that was lost meanwhile comes back through its list, like any other.
+        let is_holder = self.publishers[key].holding(slot).is_some();
         match (attempt.action, outcome) {
-            (action @ (Action::Assign | Action::FreezeSingly), Ok(_)) => {
+            (action, Ok(_))
+                if action == Action::Assign || (action == Action::FreezeSingly && is_holder) =>
+            {
                 let ended = self.ticks.next();
                 self.put_holding(key, slot, |holding| {
                     (holding.as_of, holding.frozen) = (ended, action == Action::FreezeSingly);
@@ -320,6 +324,7 @@ impl Engine {
     }
 
     fn settle(&mut self, key: Key, slot: Slot, ending: Ending) {
+        self.note_unseen_handoff(key, slot, &ending);
         let publisher = &mut self.publishers[key];
         let frozen_singly = publisher.holding(slot).map(|holding| holding.frozen);
         let Some(attempt) = publisher.attempt_mut(slot) else { return };

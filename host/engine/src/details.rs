@@ -230,6 +230,7 @@ impl Engine {
                 None => FreezePoint::Beginning,
             });
             holding.point = points.max().unwrap_or(FreezePoint::NoRecord);
+            self.settle_unseen_handoff(key, slot);
         }
     }
 

@@ -10,10 +10,11 @@ use usher_ipni::PeerId;
 
 use crate::{
     Engine, Request,
+    attempts::Ending,
     calls::Outcome,
     errands::Errand,
     pool::{Slot, Standing},
-    publishers::{Holding, Key},
+    publishers::{FreezePoint, Holding, Key},
     recovery::Lost,
     time::{Tick, Timer},
 };
@@ -101,8 +102,58 @@ impl Engine {
     /// A holder's entry is about to lose its `Continued`, if it has one.
     pub(crate) fn note_partial(&mut self, key: Key, slot: Slot) {
         if self.publishers[key].holding(slot).is_some_and(|holding| holding.continued.is_some()) {
-            self.marks.edit().partial.add(self.publishers.id(key), self.pool[slot].id);
+            self.mark_partial(key, slot);
         }
+    }
+
+    /// A handoff that the list does not show may have worked, and been undone by hand since.
+    pub(crate) fn note_unseen_handoff(&mut self, key: Key, slot: Slot, ending: &Ending) {
+        let publisher = &self.publishers[key];
+        let Some(source) = publisher.attempt(slot).and_then(|it| it.action.source()) else {
+            return;
+        };
+        match ending {
+            _ if publisher.holding(slot).is_some() => {}
+            Ending::Failed(_) => {}
+            // Far more likely the source has no record, as the next read of those will show.
+            Ending::Accepted
+                if !self.pool[slot].is_usher() && publisher.holding(source.point).is_some() =>
+            {
+                self.pool[source.point].unseen_successors.insert(key, slot);
+            }
+            _ => {
+                let has_lost_source = publisher.holding(source.point).is_none();
+                self.mark_partial(key, slot);
+                if has_lost_source {
+                    self.distrust_partial(key, source.point);
+                }
+            }
+        }
+    }
+
+    /// Ends that doubt, when the source's records have been read or no longer can be.
+    pub(crate) fn settle_unseen_handoff(&mut self, key: Key, source: Slot) {
+        let holding = self.publishers[key].holding(source);
+        if let Some(successor) = self.pool[source].unseen_successors.swap_remove(&key)
+            && holding.is_none_or(|holding| holding.point != FreezePoint::NoRecord)
+        {
+            self.mark_partial(key, successor);
+        }
+    }
+
+    /// What a Go indexer skipped may have gone with the `lost` holder, and a handoff from an earlier
+    /// point would not make it fetch that.
+    pub(crate) fn distrust_partial(&mut self, key: Key, lost: Slot) {
+        let id = self.publishers.id(key);
+        let partial = self.marks.partial.of(&id).filter_map(|indexer| self.pool.find(indexer));
+        let skipping = partial.filter(|&slot| slot != lost && !self.pool[slot].is_usher());
+        for slot in skipping.collect::<Vec<_>>() {
+            self.marks.edit().purged.add(id, self.pool[slot].id);
+        }
+    }
+
+    fn mark_partial(&mut self, key: Key, slot: Slot) {
+        self.marks.edit().partial.add(self.publishers.id(key), self.pool[slot].id);
     }
 
     /// Only a resync makes an indexer that has a publisher again fetch what it counts as done.

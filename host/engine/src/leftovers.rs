@@ -123,6 +123,8 @@ impl Engine {
     pub(crate) fn nudge_answered(&mut self, key: Key, slot: Slot, nudge: Nudge, outcome: &Outcome) {
         let Some(latest) = self.latest(key).filter(|it| it.head == nudge.latest) else { return };
         match outcome {
+            // It lacks an older part, which the resync will fetch.
+            _ if self.marks.resyncs.first(&latest.publisher).is_some() => {}
             Ok(Reply::Indexed(true)) if nudge.asked != nudge.awaited => {
                 self.nudge(key, slot, Nudge { asked: nudge.awaited, ..nudge });
             }

@@ -33,8 +33,9 @@ pub struct Marks {
     pub(crate) resyncs: Roster,
     /// By publisher: the holders that have had that resync, so that nothing before them is missed.
     pub(crate) mended: Roster,
-    /// By publisher: the Go indexers from which its content was deleted. They still count those
-    /// advertisements as done, and would skip them if they got it back.
+    /// By publisher: the Go indexers from which its content was deleted, or that left part of it to
+    /// a holder since lost. They count those advertisements as done, and would skip them if they got
+    /// it back.
     pub(crate) purged: Roster,
     /// By publisher: the indexers that took it over from a freeze point, and have since stopped
     /// saying so. They would go on from where they were, and yet pass for the start of a line.
@@ -117,8 +118,12 @@ impl Roster {
         self.0.keys()
     }
 
+    pub(crate) fn of(&self, publisher: &PeerId) -> impl Iterator<Item = &PeerId> {
+        self.0.get(publisher).into_iter().flatten()
+    }
+
     pub(crate) fn first(&self, publisher: &PeerId) -> Option<PeerId> {
-        self.0.get(publisher)?.first().copied()
+        self.of(publisher).next().copied()
     }
 
     pub(crate) fn contains(&self, publisher: &PeerId, indexer: Option<PeerId>) -> bool {

@@ -66,6 +66,8 @@ pub(crate) struct Member {
     pub(crate) details: Details,
     pub(crate) dispatch: Dispatch,
     pub(crate) rebuffs: Rebuffs,
+    /// Go indexers that accepted a handoff from this one, and then did not list the publisher.
+    pub(crate) unseen_successors: IndexMap<Key, Slot>,
     pub(crate) errands: Errands,
     pub(crate) switching: Switching,
 }

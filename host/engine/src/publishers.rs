@@ -230,6 +230,8 @@ impl Engine {
     pub(crate) fn remove_holding(&mut self, key: Key, slot: Slot) {
         self.pool[slot].listed.swap_remove(&key);
         self.edit(key, |publisher| publisher.holdings.retain(|holding| holding.slot != slot));
+        self.settle_unseen_handoff(key, slot);
+        self.distrust_partial(key, slot);
         let (id, holder) = (self.publishers.id(key), self.pool[slot].id);
         self.outboxes.cancel(slot.into(), &id);
         if self.marks.mended.contains(&id, holder) {

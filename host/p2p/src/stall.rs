@@ -14,28 +14,33 @@ use libp2p::core::muxing::SubstreamBox;
 use tokio::time::{Sleep, sleep};
 use tokio_util::sync::CancellationToken;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+/// They are counted one by one, so that a pause of this node's own is not held against the peer.
+const SECONDS_OF_PATIENCE: u32 = 10;
 
 /// A stream that cancels `stalled` once a write has waited too long.
 pub(crate) struct WatchedStream {
     inner: SubstreamBox,
     stalled: CancellationToken,
-    deadline: Option<Pin<Box<Sleep>>>,
+    second: Option<Pin<Box<Sleep>>>,
+    seconds_waited: u32,
 }
 
 impl WatchedStream {
     pub(crate) fn new(inner: SubstreamBox, stalled: CancellationToken) -> Self {
-        Self { inner, stalled, deadline: None }
+        Self { inner, stalled, second: None, seconds_waited: 0 }
     }
 
     fn watch<T>(&mut self, cx: &mut Context<'_>, write: Poll<T>) -> Poll<T> {
         if write.is_ready() {
-            self.deadline = None;
-        } else {
-            let deadline = self.deadline.get_or_insert_with(|| Box::pin(sleep(PATIENCE)));
-            if deadline.poll_unpin(cx).is_ready() {
-                self.stalled.cancel();
-            }
+            (self.second, self.seconds_waited) = (None, 0);
+            return write;
+        }
+        let a_second = || Box::pin(sleep(Duration::from_secs(1)));
+        while self.second.get_or_insert_with(a_second).poll_unpin(cx).is_ready() {
+            (self.second, self.seconds_waited) = (None, self.seconds_waited + 1);
+        }
+        if self.seconds_waited >= SECONDS_OF_PATIENCE {
+            self.stalled.cancel();
         }
         write
     }
@@ -68,5 +73,33 @@ impl AsyncRead for WatchedStream {
         buf: &mut [u8],
     ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.inner).poll_read(cx, buf)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::AsyncWriteExt;
+    use tokio::io::{AsyncReadExt, duplex};
+    use tokio::time::{advance, timeout};
+    use tokio_util::compat::TokioAsyncReadCompatExt;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_an_unbroken_wait_for_the_peer_is_a_stall() {
+        let ((ours, mut theirs), stalled) = (duplex(1), CancellationToken::new());
+        let mut stream = WatchedStream::new(SubstreamBox::new(ours.compat()), stalled.clone());
+        let mut stalls_within = async |seconds| {
+            _ = timeout(Duration::from_secs_f64(seconds), stream.write_all(&[0; 9])).await;
+            stalled.is_cancelled()
+        };
+        for _ in 0..3 {
+            assert!(!stalls_within(9.5).await, "the peer is slow");
+            theirs.read_u8().await.unwrap();
+        }
+        assert!(!stalls_within(0.5).await);
+        advance(Duration::from_hours(1)).await;
+        assert!(!stalls_within(8.5).await, "this node was paused");
+        assert!(stalls_within(1.0).await);
     }
 }

@@ -67,7 +67,8 @@ impl fmt::Display for Footprints {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|((name, quantity), samples)| {
             let (early, late) = early_and_late(samples);
-            writeln!(f, "{name:<8} {quantity:<13} {early:>7} -> {late:>7}")
+            let remark = if samples.len() < ENOUGH_SAMPLES { "  too brief to check" } else { "" };
+            writeln!(f, "{name:<8} {quantity:<13} {early:>7} -> {late:>7}{remark}")
         })
     }
 }

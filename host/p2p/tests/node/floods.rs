@@ -71,11 +71,12 @@ async fn a_peer_that_never_reads_what_it_asked_for_is_cut_off_and_an_idle_one_is
     let (node, mut heard) = Node::start(options(TCP)).await.unwrap();
     let (mut sender, mut hoarder) = (raw_peer_of(&node).await, raw_peer_of(&node).await);
     let announces = Vec::from_iter((0..200).map(|publisher| announce(publisher, 100)));
-    for announce in announces.chunks(1) {
-        sender.send(&sender.announcing(&announce[0])).await;
+    let packet = Vec::from_iter(announces.iter().flat_map(|it| sender.announcing(it)));
+    sender.send(&packet).await;
+    for _ in &announces {
         heard.recv().await.unwrap();
-        hoarder.send(&asking_for(announce)).await;
     }
+    hoarder.send(&asking_for(&announces)).await;
     timeout(PATIENCE, hoarder.hung_up_on()).await.unwrap();
 
     sender.send(&sender.announcing(&announce(0, 1))).await;

@@ -127,6 +127,40 @@ fn a_successor_that_was_unassigned_and_starts_a_new_line_fetches_what_it_had_ski
 }
 
 #[test]
+fn so_does_one_that_was_unassigned_before_any_list_showed_its_handoff() {
+    for (kind, source_is_lost_first) in [(Go, true), (Go, false), (Usher, true)] {
+        let mut world = pool_with_p_on_a(&[kind; 2]);
+        world.command(&Command::Drain(A.name())).unwrap();
+        world.run_until(|world| world[B].is_active(P));
+        world.by_hand(B, Request::Unassign(P.id()));
+        if source_is_lost_first {
+            world.set_health(B, Health::Down);
+        } else {
+            world.run(60);
+        }
+        world.wipe(A);
+        world.run(60);
+        world.set_health(B, Health::Up);
+        world.advertise(P);
+        world.settle();
+        assert_eq!(world.ads(B, P), [1, 2], "{kind:?}");
+    }
+}
+
+#[test]
+fn a_holder_that_was_emptied_and_restored_during_a_slow_release_hears_what_it_missed() {
+    let mut world = pool_with_p_on_a(&[Usher, Usher]);
+    world.script("FreezePublisher", Mishap::Late);
+    world.command(&move_to(P, B)).unwrap();
+    world.wipe(A);
+    world.advertise(P);
+    world.run(5);
+    world.by_hand(A, Request::Assign(P.id()));
+    world.settle();
+    assert_eq!(world[A].told(P), 2);
+}
+
+#[test]
 fn forgetting_the_source_of_a_move_finishes_though_the_target_has_the_publisher_already() {
     let mut world = pool_with_p_on_a(&[Usher, Usher]);
     world.script("FreezePublisher", Mishap::RequestLost);

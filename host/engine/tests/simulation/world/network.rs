@@ -38,6 +38,8 @@ pub enum Mishap {
     ReplyLost,
     /// It takes effect at some time within its deadline.
     Slow,
+    /// It takes effect after 7 s, which only a call with a long deadline waits for.
+    Late,
     /// The connection breaks, and the request takes effect after that.
     Straggles,
     /// A proxy answers 504, and the request takes effect after that.
@@ -87,6 +89,7 @@ impl World {
         let (arrival, error) = match mishap {
             None => (Some(soon), None),
             Some(Mishap::Slow) => (Some(self.up_to(deadline - 2 * LATENCY_MS)), None),
+            Some(Mishap::Late) => (Some(7_000), None),
             Some(Mishap::Refused) => (None, Some((soon, refused()))),
             Some(Mishap::RequestLost) => (None, Some((deadline, timed_out()))),
             Some(Mishap::ReplyLost) => (Some(soon), Some((deadline, timed_out()))),
