@@ -38,7 +38,7 @@ pub(crate) struct Args {
     /// Measure usage as the store's share of this size, such as 20TiB
     #[arg(long, value_name = "SIZE", value_parser = size_from(ByteSize::kib(64)))]
     capacity: Option<ByteSize>,
-    /// The memory for caching the store's blocks and the results of lookups
+    /// The memory for caching the store's blocks and the results of lookups, such as 2GiB
     #[arg(long, value_name = "SIZE", default_value_t = ByteSize(Options::CACHE))]
     #[arg(value_parser = size_from(ByteSize::mib(1)))]
     cache: ByteSize,
@@ -98,7 +98,8 @@ fn parse_threshold(text: &str) -> Result<f64, &'static str> {
 fn size_from(least: ByteSize) -> impl Fn(&str) -> Result<ByteSize, String> + Clone {
     move |text| {
         let size = text.parse()?;
-        (size >= least).then_some(size).ok_or(format!("give at least {least}, with its unit"))
+        let advice = format!("that is {size}; give at least {least}, with its unit");
+        (size >= least).then_some(size).ok_or(advice)
     }
 }
 

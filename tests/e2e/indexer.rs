@@ -165,7 +165,7 @@ fn the_admin_port_is_loopback_by_default_and_bad_limits_are_explained() -> Resul
     assert!(String::from_utf8(run("-h")?.stdout)?.contains("127.0.0.1:3002"));
     for (flag, advice) in [
         ("--capacity=20", "with its unit"),
-        ("--cache=512", "at least 1.0 MiB, with its unit"),
+        ("--cache=1MB", "that is 976.6 KiB; give at least 1.0 MiB"),
         ("--freeze-at-percent=101", "up to 100"),
         ("--freeze-at-percent=NaN", "up to 100"),
         ("--allow=nobody", "not a peer ID"),

@@ -52,7 +52,7 @@ impl Driver {
             .with_agent_version(concat!("usher/", env!("CARGO_PKG_VERSION")).into())
             .with_cache_size(0);
         let behaviour = Behaviour {
-            gossip: gossip::join(&topic, &options.keypair)?,
+            gossip: gossip::join(&topic, options)?,
             streams: Streams::default(),
             identify: identify::Behaviour::new(identify),
             ping: ping::Behaviour::default(),

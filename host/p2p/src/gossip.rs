@@ -7,7 +7,9 @@ use libp2p::gossipsub::{
     PeerScoreParams, PeerScoreThresholds, RawMessage, TopicHash, ValidationMode,
     WhitelistSubscriptionFilter,
 };
-use usher_ipni::{Announce, Keypair};
+use usher_ipni::Announce;
+
+use crate::Options;
 
 /// How long Go remembers a message, and so may offer it again.
 const SEEN_FOR: Duration = Duration::from_secs(120);
@@ -19,12 +21,16 @@ const MAX_HEARD_BYTES: usize = 64 << 10;
 pub(crate) const MAX_RELAYED_BYTES: usize = 4 << 10;
 /// For each peer, which can fill its queue by asking in one small packet. Go lets 32 packets wait.
 const MAX_WAITING_MESSAGES: usize = 512;
+/// As many as Go offers, asks for or sends at a time.
+const MAX_MESSAGES_IN_A_PACKET: usize = 5_000;
 /// Above the largest RSA key. No signature covers this field, so anyone can pad it.
 const MAX_KEY_BYTES: usize = 2 << 10;
 
 pub(crate) type Gossip = gossipsub::Behaviour<Sieve, WhitelistSubscriptionFilter>;
 
-pub(crate) fn join(topic: &IdentTopic, keypair: &Keypair) -> anyhow::Result<Gossip> {
+pub(crate) fn join(topic: &IdentTopic, options: &Options) -> anyhow::Result<Gossip> {
+    let queue_len =
+        if options.limit_connections { MAX_WAITING_MESSAGES } else { MAX_MESSAGES_IN_A_PACKET };
     let config = gossipsub::ConfigBuilder::default()
         .message_id_fn(|message| MessageId::new(&Announce::gossip_message_id(&message.data)))
         .validation_mode(ValidationMode::Strict)
@@ -34,12 +40,12 @@ pub(crate) fn join(topic: &IdentTopic, keypair: &Keypair) -> anyhow::Result<Goss
         // Go lists up to 5,000 message IDs at a time, and sends those that are asked for together.
         // Either is over a default limit, which would end the stream.
         .max_control_message_size(MAX_PACKET_BYTES)
-        .max_publish_messages(5_000)
-        .connection_handler_queue_len(MAX_WAITING_MESSAGES)
+        .max_publish_messages(MAX_MESSAGES_IN_A_PACKET)
+        .connection_handler_queue_len(queue_len)
         .duplicate_cache_time(SEEN_FOR)
         .heartbeat_initial_delay(Duration::from_millis(100))
         .build()?;
-    let signed = MessageAuthenticity::Signed(keypair.clone());
+    let signed = MessageAuthenticity::Signed(options.keypair.clone());
     let (only_ours, sieve) =
         (WhitelistSubscriptionFilter([topic.hash()].into()), Sieve(topic.hash()));
     let mut gossip =
