@@ -53,6 +53,9 @@ pub struct Checker {
     /// The moments of the activations made beside a holder that their host could not know of.
     blind: BTreeSet<u64>,
     ever_listed: BTreeSet<(Pub, Site)>,
+    ever_announced: BTreeSet<Pub>,
+    /// Where a Go indexer has been lost. Until its next poll, a host takes what is there for that one.
+    once_go: BTreeSet<Site>,
     last_config: Option<Settings>,
     replication_changed: BTreeMap<Pub, u64>,
     /// The publishers for which the design does not promise that nothing is indexed twice.
@@ -114,11 +117,11 @@ impl Checker {
             }
         }
         let changed = |&it: &Pub| replication(&before, it) != replication(config, it);
-        let changed: Vec<Pub> =
-            self.ever_listed.iter().map(|&(it, _)| it).filter(changed).collect();
         let moment = self.moment();
-        self.replication_changed.extend(changed.iter().map(|&publisher| (publisher, moment)));
-        self.may_repeat.extend(changed);
+        let listed = self.ever_listed.iter().map(|&(it, _)| it);
+        self.may_repeat.extend(listed.clone().filter(changed));
+        let known = listed.chain(self.ever_announced.iter().copied());
+        self.replication_changed.extend(known.filter(changed).map(|it| (it, moment)));
     }
 
     /// Someone other than a host has changed an indexer.
@@ -138,8 +141,9 @@ impl Checker {
 
     /// An indexer's content is gone.
     pub fn lost(&mut self, indexer: &Indexer) {
-        let moment = self.moment();
-        self.emptied.insert(Site::of_id(&indexer.id), moment);
+        let (site, moment) = (Site::of_id(&indexer.id), self.moment());
+        self.emptied.insert(site, moment);
+        self.once_go.extend((indexer.kind == Kind::Go).then_some(site));
         indexer.chains.keys().for_each(|&publisher| self.lost_part_of(publisher));
     }
 
@@ -170,11 +174,18 @@ impl Checker {
         if let Request::Assign(id) | Request::Handoff(id, _) = &flight.call.request
             && indexer.assignment(Pub::of(id)).is_some()
         {
-            self.ever_listed.insert((Pub::of(id), site));
+            // A frozen Go indexer takes a handoff too, without becoming active.
+            let is_back = !self.ever_listed.insert((Pub::of(id), site));
+            if is_back && indexer.frozen && self.once_go.contains(&site) {
+                self.returned.insert((Pub::of(id), Return::Seen));
+            }
             self.may_repeat.extend((indexer.kind == Kind::Go).then(|| Pub::of(id)));
         }
         match &flight.call.request {
             Request::Resync(id, _) => _ = self.may_repeat.insert(Pub::of(id)),
+            Request::Unassign(id) if self.once_go.contains(&site) => {
+                self.may_repeat.insert(Pub::of(id));
+            }
             Request::RemoveProvider(id) => _ = self.purged.insert(Pub::of(id)),
             _ => {}
         }
@@ -239,12 +250,13 @@ impl Checker {
     }
 
     pub fn announced(
-        &self,
+        &mut self,
         witness: &mut Witness,
         publisher: Pub,
         ad: Ad,
         admission: Result<Admission, Refusal>,
     ) {
+        self.ever_announced.insert(publisher);
         if admission.is_ok() && !witness.settings.allow.admits(&publisher.id()) {
             self.fail(Promise::ExactReplication, Some(publisher), "let in, though not allowed");
         }
