@@ -101,8 +101,10 @@ impl Engine {
 
     /// A holder's entry is about to lose its `Continued`, if it has one.
     pub(crate) fn note_partial(&mut self, key: Key, slot: Slot) {
-        if self.publishers[key].holding(slot).is_some_and(|holding| holding.continued.is_some()) {
-            self.mark_partial(key, slot);
+        let publisher = &self.publishers[key];
+        if let Some(holding) = publisher.holding(slot).filter(|it| it.continued.is_some()) {
+            let has_lost_source = self.missing_predecessor(publisher, holding).is_some();
+            self.mark_partial(key, slot, has_lost_source);
         }
     }
 
@@ -121,13 +123,7 @@ impl Engine {
             {
                 self.pool[source.point].unseen_successors.insert(key, slot);
             }
-            _ => {
-                let has_lost_source = publisher.holding(source.point).is_none();
-                self.mark_partial(key, slot);
-                if has_lost_source {
-                    self.distrust_partial(key, source.point);
-                }
-            }
+            _ => self.mark_partial(key, slot, publisher.holding(source.point).is_none()),
         }
     }
 
@@ -137,23 +133,26 @@ impl Engine {
         if let Some(successor) = self.pool[source].unseen_successors.swap_remove(&key)
             && holding.is_none_or(|holding| holding.point != FreezePoint::NoRecord)
         {
-            self.mark_partial(key, successor);
+            self.mark_partial(key, successor, holding.is_none());
         }
     }
 
-    /// What a Go indexer skipped may have gone with the `lost` holder, and a handoff from an earlier
-    /// point would not make it fetch that.
+    /// What the partial indexers skipped may have gone with the `lost` holder.
     pub(crate) fn distrust_partial(&mut self, key: Key, lost: Slot) {
         let id = self.publishers.id(key);
         let partial = self.marks.partial.of(&id).filter_map(|indexer| self.pool.find(indexer));
-        let skipping = partial.filter(|&slot| slot != lost && !self.pool[slot].is_usher());
-        for slot in skipping.collect::<Vec<_>>() {
-            self.marks.edit().purged.add(id, self.pool[slot].id);
+        for slot in partial.filter(|&slot| slot != lost).collect::<Vec<_>>() {
+            self.mark_partial(key, slot, true);
         }
     }
 
-    fn mark_partial(&mut self, key: Key, slot: Slot) {
-        self.marks.edit().partial.add(self.publishers.id(key), self.pool[slot].id);
+    fn mark_partial(&mut self, key: Key, slot: Slot, has_lost_source: bool) {
+        let (id, member, marks) = (self.publishers.id(key), &self.pool[slot], self.marks.edit());
+        marks.partial.add(id, member.id);
+        // A handoff from an earlier point would not make a Go indexer fetch what it skipped.
+        if has_lost_source && !member.is_usher() {
+            marks.purged.add(id, member.id);
+        }
     }
 
     /// Only a resync makes an indexer that has a publisher again fetch what it counts as done.

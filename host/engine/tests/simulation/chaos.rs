@@ -21,7 +21,7 @@ use crate::{
 
 const USUAL_SEEDS: Range<u64> = 0..300;
 /// Orders of events that one seed in some hundred thousand reaches, and no scenario scripts.
-const RARE_SEEDS: [u64; 2] = [25_303_192, 25_967_633];
+const RARE_SEEDS: [u64; 3] = [25_303_192, 25_967_633, 28_523_596];
 const PUBLISHERS: u32 = 5;
 const TURNS: usize = 60;
 const MOST_MACHINES: usize = 8;
@@ -69,7 +69,7 @@ fn every_seed_keeps_the_promises() {
 
 #[test]
 fn so_do_the_rare_ones() {
-    assert_eq!(RARE_SEEDS.map(|seed| failure(seed, None)), [None, None]);
+    assert_eq!(RARE_SEEDS.map(|seed| failure(seed, None)), [None, None, None]);
 }
 
 #[test]

@@ -64,6 +64,8 @@ pub struct Checker {
     damaged: BTreeSet<Pub>,
     /// When each indexer last lost its content.
     emptied: BTreeMap<Site, u64>,
+    /// When another indexer last took over each URL.
+    replaced: BTreeMap<Site, u64>,
     /// When an operator last gave up on each indexer.
     forgotten: BTreeMap<Site, u64>,
     /// The publishers that came back to an indexer that once listed them.
@@ -147,6 +149,11 @@ impl Checker {
         indexer.chains.keys().for_each(|&publisher| self.lost_part_of(publisher));
     }
 
+    pub fn replaced(&mut self, site: Site) {
+        let moment = self.moment();
+        self.replaced.insert(site, moment);
+    }
+
     /// From now on a host may replace this holder, even if a later one has lost that order.
     pub fn forgot(&mut self, site: Site) {
         let moment = self.moment();
@@ -190,7 +197,9 @@ impl Checker {
             _ => {}
         }
         for publisher in std::mem::take(&mut indexer.activated) {
-            let activation = (self.moment(), Some(flight.host));
+            // A call that was on its way to the indexer before this one is no host's doing.
+            let was_meant = self.replaced.get(&site) <= Some(&flight.basis.moment);
+            let activation = (self.moment(), was_meant.then_some(flight.host));
             if self.activations.insert((publisher, site), activation).is_some() {
                 let is_outdated = |&(of, list_as_of, _): &(Site, u64, u64)| {
                     of == site && self.emptied.get(&site) > Some(&list_as_of)

@@ -187,6 +187,7 @@ impl World {
     pub fn replace(&mut self, site: Site, kind: Kind) {
         self.note(None, || format!("{site} is replaced, by {kind:?}"));
         self.machines[site.0].generation += 1;
+        self.checker.replaced(site);
         self.reinstall(site, kind);
     }
 
