@@ -44,7 +44,7 @@ pub const MODULE: Target = Target {
         let mut wit = wit_parser::Resolve::new();
         let package = wit.push_str("", "package a:b; world w { export rank: func(n: u32); }");
         let world = wit.select_world(&[package.unwrap()], None).unwrap();
-        embed_component_metadata(&mut core, &wit, world, StringEncoding::UTF8).unwrap();
+        embed_component_metadata(&mut core, &wit, world, StringEncoding::UTF8, false).unwrap();
         vec![componentize(&core).unwrap().into_owned(), core]
     },
     check: |data| match componentize(data) {

@@ -1,6 +1,5 @@
 //! Clients and peers that send too much, too slowly, or for ever.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -90,9 +89,8 @@ async fn invented_publishers_are_turned_away_while_a_known_one_goes_on() -> Resu
 async fn an_indexer_that_never_stops_answering_costs_the_host_little() -> Result<()> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}", listener.local_addr()?);
-    let endless = async || {
-        Body::from_stream(futures::stream::repeat(Ok::<_, Infallible>(&[b' '; 1 << 16][..])))
-    };
+    let endless =
+        async || Body::from_stream(futures::stream::repeat(Ok::<_, !>(&[b' '; 1 << 16][..])));
     tokio::spawn(axum::serve(listener, Router::new().fallback(endless)).into_future());
 
     let lab = Lab::new(USHER)?;

@@ -1,7 +1,6 @@
 //! `usher gateway`, over backends that answer as each test tells them to.
 
 use std::{
-    convert::Infallible,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -80,7 +79,7 @@ impl Stub {
 impl Says {
     async fn respond(self) -> Response {
         let streamed = |pieces: stream::BoxStream<'static, String>| {
-            let body = Body::from_stream(pieces.map(Ok::<_, Infallible>));
+            let body = Body::from_stream(pieces.map(Ok::<_, !>));
             ([("content-type", NDJSON)], body).into_response()
         };
         match self {
@@ -92,8 +91,7 @@ impl Says {
             Self::Status(status) => StatusCode::from_u16(status).unwrap().into_response(),
             Self::Nothing => std::future::pending().await,
             Self::Forever => {
-                Body::from_stream(stream::repeat(Ok::<_, Infallible>(" ".repeat(1 << 16))))
-                    .into_response()
+                Body::from_stream(stream::repeat(Ok::<_, !>(" ".repeat(1 << 16)))).into_response()
             }
         }
     }

@@ -110,7 +110,7 @@ async fn a_chain_is_fetched_over_https_only_with_a_trusted_certificate() -> Resu
     let (lab, p) = (Lab::new(USHER)?, Publisher::start("p").await?);
     let [own, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".into()]));
     let (own, other) = (own?, other?);
-    let key = PrivateKeyDer::Pkcs8(own.key_pair.serialize_der().into());
+    let key = PrivateKeyDer::Pkcs8(own.signing_key.serialize_der().into());
     let config = ServerConfig::builder_with_provider(crypto::aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()

@@ -126,7 +126,7 @@ impl Host {
         let result = change(&mut core, now);
         core.send_questions(now);
         let engine = &mut core.engine;
-        let calls: SmallVec<[Call; 4]> = std::iter::from_fn(|| engine.poll_call()).collect();
+        let calls: SmallVec<Call, 4> = std::iter::from_fn(|| engine.poll_call()).collect();
         let events: Vec<_> = std::iter::from_fn(|| engine.poll_event()).collect();
         if engine.unsaved_marks().is_some() {
             self.marks_changed.notify_one();

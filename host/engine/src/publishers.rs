@@ -22,7 +22,7 @@ pub(crate) struct Key(u32);
 /// There may be millions, so whatever is rare sits behind a pointer.
 #[derive(Default)]
 pub(crate) struct Publisher {
-    pub(crate) holdings: SmallVec<[Holding; 1]>,
+    pub(crate) holdings: SmallVec<Holding, 1>,
     /// At most one for each indexer.
     pub(crate) attempts: ThinVec<Attempt>,
     pub(crate) setbacks: ThinVec<Setback>,

@@ -1,7 +1,6 @@
 //! A lookup: scattered to every backend, and answered whole or as a stream.
 
 use std::{
-    convert::Infallible,
     future::poll_fn,
     sync::Arc,
     task::Poll,
@@ -131,7 +130,7 @@ impl Gather {
             let lines = gather.next_lines(&mut answer).await?;
             Some((lines, (gather, answer)))
         });
-        head.map(|()| Body::from_stream(lines.map(Ok::<_, Infallible>)))
+        head.map(|()| Body::from_stream(lines.map(Ok::<_, !>)))
     }
 
     async fn next_lines(&mut self, answer: &mut Answer) -> Option<Bytes> {

@@ -117,6 +117,8 @@ impl Merge {
 
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
+
     use usher_ipni::PeerId;
 
     use super::*;
@@ -134,6 +136,6 @@ mod tests {
             Parsed::lines(line.as_bytes(), &budget.share()).outcome
         };
         assert!(read(10).is_ok());
-        assert!(matches!(read(1000), Err(Failure::Busy)));
+        assert_matches!(read(1000), Err(Failure::Busy));
     }
 }

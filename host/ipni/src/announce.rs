@@ -1,6 +1,6 @@
 //! A publisher's notice that its chain has a new head.
 
-use std::{collections::BTreeMap, convert::Infallible};
+use std::collections::BTreeMap;
 
 use base64::Engine;
 use blake2::{Blake2b256, Digest};
@@ -166,7 +166,7 @@ impl Announce {
         orig_peer: Option<PeerId>,
     ) -> Vec<u8> {
         let mut cbor = minicbor::Encoder::new(Vec::with_capacity(128));
-        let write = || -> Result<(), minicbor::encode::Error<Infallible>> {
+        let write = || -> Result<(), minicbor::encode::Error<!>> {
             cbor.array(if orig_peer.is_some() { 4 } else { 3 })?;
             self.head.encode_cbor(&mut cbor)?;
             cbor.array(addrs.len() as u64)?;

@@ -3,15 +3,17 @@
 //! Every announce and lookup passes through here. Working five digits and four bytes at a time
 //! takes a twentieth of the steps that the usual digit-by-byte loop does.
 
+use std::iter::repeat_n;
+
 use smallvec::SmallVec;
 
 /// The longest text that [`decode`] reads, because its cost grows with the square of the length.
 pub const MAX_TEXT_LEN: usize = 4096;
 
 /// Decoded bytes or encoded digits, on the stack at the usual sizes.
-pub type Buffer = SmallVec<[u8; 64]>;
+pub type Buffer = SmallVec<u8, 64>;
 
-type Limbs = SmallVec<[u32; 16]>;
+type Limbs = SmallVec<u32, 16>;
 
 const ALPHABET: &[u8; 58] = b"123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz";
 const FIVE_DIGITS: u64 = 58u64.pow(5);
@@ -44,7 +46,7 @@ pub fn decode(text: &str) -> Option<Buffer> {
         multiply_add::<{ 1 << 32 }>(&mut limbs, scale, value);
     }
     let zeros = text.bytes().take_while(|&digit| digit == ALPHABET[0]).count();
-    let mut bytes = Buffer::from_elem(0, zeros);
+    let mut bytes: Buffer = repeat_n(0, zeros).collect();
     let significant = limbs.iter().rev().flat_map(|limb| limb.to_be_bytes());
     bytes.extend(significant.skip_while(|&byte| byte == 0));
     Some(bytes)
@@ -63,7 +65,7 @@ pub(crate) fn with_encoded<T>(bytes: &[u8], read: impl FnOnce(&str) -> T) -> T {
         multiply_add::<FIVE_DIGITS>(&mut limbs, 1 << (8 * word.len()), value);
     }
     let zeros = bytes.iter().take_while(|&&byte| byte == 0).count();
-    let mut text = Buffer::from_elem(ALPHABET[0], zeros);
+    let mut text: Buffer = repeat_n(ALPHABET[0], zeros).collect();
     let digits = limbs.iter().rev().flat_map(|limb| {
         [58u32.pow(4), 58u32.pow(3), 58 * 58, 58, 1].map(|place| limb / place % 58)
     });

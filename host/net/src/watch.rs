@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use notify::{Event, RecommendedWatcher, RecursiveMode, Watcher};
+use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
@@ -39,12 +39,11 @@ impl FileWatcher {
     pub fn new() -> Self {
         let hint = Arc::new(Notify::new());
         let notify = hint.clone();
-        let events = notify::recommended_watcher(move |event: notify::Result<Event>| {
-            if !event.is_ok_and(|event| event.kind.is_access()) {
-                notify.notify_one();
-            }
-        })
-        .inspect_err(|error| tracing::warn!(%error, "no file events; polling for changes instead"));
+        // Everything but opening and closing, which change nothing.
+        let config = Config::default().with_event_kinds(EventKindMask::CORE);
+        let events = RecommendedWatcher::new(move |_| notify.notify_one(), config).inspect_err(
+            |error| tracing::warn!(%error, "no file events; polling for changes instead"),
+        );
         Self { files: BTreeMap::new(), folders: BTreeSet::new(), events: events.ok(), hint }
     }
 
@@ -110,5 +109,38 @@ impl Stamp {
         let meta = path.metadata().ok()?;
         let changed = (meta.ctime(), meta.ctime_nsec());
         Some(Self { file: (meta.dev(), meta.ino()), size: meta.len(), changed })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, File};
+    use std::io;
+    use std::time::SystemTime;
+
+    use super::*;
+
+    /// The poll would hide a kind of event that is no longer delivered, so this waits on the hint.
+    #[tokio::test]
+    async fn every_kind_of_change_gives_a_hint() {
+        type Change = fn(&Path, &Path) -> io::Result<()>;
+        let changes: [(&str, Change); 6] = [
+            ("write", |file, _| fs::write(file, "new")),
+            ("touch", |file, _| File::open(file)?.set_modified(SystemTime::UNIX_EPOCH)),
+            ("create", |file, _| File::create(file.with_extension("new")).map(drop)),
+            ("remove", |file, _| fs::remove_file(file)),
+            ("move in", |file, outside| fs::rename(outside, file)),
+            ("move out", |file, outside| fs::rename(file, outside)),
+        ];
+        for (name, change) in changes {
+            let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
+            let [file, outside] = folders.each_ref().map(|folder| folder.path().join("file"));
+            fs::write(&file, "old").and(fs::write(&outside, "other")).unwrap();
+            let mut watcher = FileWatcher::new();
+            watcher.watch([file.clone()]);
+            change(&file, &outside).unwrap();
+            let hint = timeout(Duration::from_secs(30), watcher.hint.notified()).await;
+            assert!(hint.is_ok(), "{name}");
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! The server and the client against each other, and against peers that misbehave.
 
+use std::assert_matches;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -216,7 +217,7 @@ async fn shutdown_finishes_the_request_under_way() {
     assert!(answer.ends_with("last"), "{answer}");
     let uri = server.uri("/slow");
     server.task.await.unwrap();
-    assert!(matches!(Client::new().get(uri, AMPLE).await, Err(CallError::Connect(_))));
+    assert_matches!(Client::new().get(uri, AMPLE).await, Err(CallError::Connect(_)));
 }
 
 #[tokio::test]
@@ -234,6 +235,6 @@ async fn the_address_filter_sees_literals_and_names() {
     let client = Client::with_address_filter(|ip| !ip.is_loopback());
     for host in ["127.0.0.1", "localhost", "[::ffff:127.0.0.1]", "2130706433"] {
         let result = client.get(format!("http://{host}:{port}/").parse().unwrap(), AMPLE).await;
-        assert!(matches!(result, Err(CallError::Forbidden(_))), "{host}: {result:?}");
+        assert_matches!(result, Err(CallError::Forbidden(_)), "{host}");
     }
 }

@@ -1,5 +1,6 @@
 //! When the client keeps a connection for the next call, and when it must not.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -86,5 +87,5 @@ async fn a_request_that_may_have_been_acted_on_is_not_sent_again() {
     let pair = Pair::new().await;
     let (_, mut stream) = tokio::join!(pair.call(), pair.answer_anew(SIZED));
     let (outcome, ()) = tokio::join!(pair.call(), async move { answer(&mut stream, "").await });
-    assert!(matches!(outcome, Err(CallError::Broken(_))), "{outcome:?}");
+    assert_matches!(outcome, Err(CallError::Broken(_)));
 }

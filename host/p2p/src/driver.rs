@@ -26,17 +26,18 @@ use crate::{
 /// How long a connection with no streams is kept for the next sync.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// `Ping` is a parameter because its handler takes `!`, for which the derive writes a dead call.
 #[derive(NetworkBehaviour)]
-struct Behaviour {
+struct Behaviour<Ping> {
     gossip: Gossip,
     streams: Streams,
     /// Go's gossipsub learns from this which peers speak it.
     identify: identify::Behaviour,
-    ping: ping::Behaviour,
+    ping: Ping,
 }
 
 pub(crate) struct Driver {
-    swarm: Swarm<Behaviour>,
+    swarm: Swarm<Behaviour<ping::Behaviour>>,
     topic: IdentTopic,
     peering: Peering,
 }
@@ -115,7 +116,7 @@ impl Driver {
         }
     }
 
-    fn handle(&mut self, event: SwarmEvent<BehaviourEvent>) -> Option<Announce> {
+    fn handle(&mut self, event: SwarmEvent<BehaviourEvent<ping::Behaviour>>) -> Option<Announce> {
         match event {
             SwarmEvent::Behaviour(BehaviourEvent::Gossip(gossipsub::Event::Message {
                 propagation_source: neighbour,

@@ -5,7 +5,6 @@
 
 use std::{
     collections::{HashMap, VecDeque},
-    convert::Infallible,
     task::{Context, Poll},
 };
 
@@ -35,7 +34,7 @@ pub(crate) struct StreamRequest {
 #[derive(Default)]
 pub(crate) struct Streams {
     dials: HashMap<ConnectionId, Dial>,
-    actions: VecDeque<ToSwarm<Infallible, StreamRequest>>,
+    actions: VecDeque<ToSwarm<!, StreamRequest>>,
 }
 
 /// A dial under way, and the requests that wait for it. They all name the same peer and addresses,
@@ -78,7 +77,7 @@ fn handler() -> Handler {
 
 impl NetworkBehaviour for Streams {
     type ConnectionHandler = Handler;
-    type ToSwarm = Infallible;
+    type ToSwarm = !;
 
     fn handle_established_inbound_connection(
         &mut self,
@@ -124,7 +123,7 @@ impl NetworkBehaviour for Streams {
     ) {
     }
 
-    fn poll(&mut self, _: &mut Context<'_>) -> Poll<ToSwarm<Infallible, StreamRequest>> {
+    fn poll(&mut self, _: &mut Context<'_>) -> Poll<ToSwarm<!, StreamRequest>> {
         self.actions.pop_front().map_or(Poll::Pending, Poll::Ready)
     }
 }
@@ -133,9 +132,9 @@ impl NetworkBehaviour for Streams {
 #[derive(Debug)]
 pub(crate) struct Delivered;
 
-impl From<Infallible> for Delivered {
-    fn from(never: Infallible) -> Self {
-        match never {}
+impl From<!> for Delivered {
+    fn from(never: !) -> Self {
+        never
     }
 }
 
@@ -150,8 +149,8 @@ impl UpgradeInfo for StreamRequest {
 
 impl OutboundUpgrade<Stream> for StreamRequest {
     type Output = Delivered;
-    type Error = Infallible;
-    type Future = std::future::Ready<Result<Delivered, Infallible>>;
+    type Error = !;
+    type Future = std::future::Ready<Result<Delivered, !>>;
 
     fn upgrade_outbound(self, stream: Stream, _: &'static str) -> Self::Future {
         _ = self.reply.send(Ok(stream));

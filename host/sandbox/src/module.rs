@@ -91,7 +91,9 @@ fn custom_sections(module: &[u8]) -> Result<Vec<&str>, LoadError> {
                 size as usize
             }
             Payload::ModuleSection { unchecked_range, .. }
-            | Payload::ComponentSection { unchecked_range, .. } => unchecked_range.len(),
+            | Payload::ComponentSection { unchecked_range, .. } => {
+                (unchecked_range.end - unchecked_range.start) as usize
+            }
             _ => 0,
         };
         rest = rest.get(consumed + skipped..).ok_or_else(truncated)?;

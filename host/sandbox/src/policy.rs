@@ -143,7 +143,7 @@ impl Policy {
 
     /// Fails unless it makes this kind of decision.
     pub fn require(&self, interface: Interface) -> Result<(), LoadError> {
-        self.exports(interface).then_some(()).ok_or(LoadError::WrongKind(interface))
+        self.exports(interface).ok_or(LoadError::WrongKind(interface))
     }
 
     /// Asks where a publisher should go.

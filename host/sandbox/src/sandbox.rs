@@ -9,7 +9,9 @@ use std::{
 
 use anyhow::Context;
 use serde_json::Value;
-use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig, component::Component};
+use wasmtime::{
+    Config, Enabled, Engine, PoolingAllocationConfig, WasmFeatures, component::Component,
+};
 
 use crate::{
     Compiled, LoadError, Policy, cache::Cache, child, componentize, digest::hash_module, limits,
@@ -24,6 +26,13 @@ const MEMORIES: u32 = 2;
 const TABLES: u32 = 8;
 const CORE_INSTANCES: u32 = 128;
 const TABLE_ELEMENTS: usize = 100_000;
+
+/// What a policy may use. It is listed because wasmtime's default grows with its releases.
+const FEATURES: WasmFeatures = WasmFeatures::WASM3
+    .difference(WasmFeatures::GC_TYPES)
+    .difference(WasmFeatures::EXCEPTIONS)
+    .difference(WasmFeatures::THREADS)
+    .union(WasmFeatures::COMPONENT_MODEL);
 
 /// Compiles policies, and lends them the memory to run in. Clones share it.
 #[derive(Clone)]
@@ -41,6 +50,8 @@ impl Sandbox {
     pub fn new(cache_dir: Option<&Path>) -> anyhow::Result<Self> {
         let mut config = Config::new();
         config
+            .wasm_features(WasmFeatures::all(), false)
+            .wasm_features(FEATURES, true)
             .consume_fuel(true)
             .cranelift_nan_canonicalization(true)
             .relaxed_simd_deterministic(true)

@@ -84,7 +84,7 @@ fn run(command: &mut Command, install: &str) -> Result<String> {
         output => output.with_context(|| format!("cannot run {program}"))?,
     };
     ensure!(output.status.success(), "{program} failed ({}); see above", output.status);
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    Ok(String::from_utf8_lossy_owned(output.stdout))
 }
 
 fn read_manifest(dir: &Path, language: Language) -> Result<String> {

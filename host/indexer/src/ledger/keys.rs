@@ -11,17 +11,17 @@ use crate::store::{Hasher, ValueId};
 
 /// The key, or the start of the keys, of records of type `T`.
 pub(crate) struct Key<T> {
-    pub(super) bytes: SmallVec<[u8; 128]>,
+    pub(super) bytes: SmallVec<u8, 128>,
     record: PhantomData<T>,
 }
 
 impl<T> Key<T> {
     fn of(kind: u8) -> Self {
-        Self { bytes: SmallVec::from_slice(&[kind]), record: PhantomData }
+        Self { bytes: SmallVec::from([kind]), record: PhantomData }
     }
 
     fn and(mut self, bytes: &[u8]) -> Self {
-        self.bytes.extend_from_slice(bytes);
+        self.bytes.extend(bytes);
         self
     }
 

@@ -31,7 +31,7 @@ impl Strain {
         let started = Instant::now();
         let result = read();
         let elapsed = started.elapsed();
-        _ = self.0.fetch_update(Relaxed, Relaxed, |strain| match elapsed {
+        _ = self.0.try_update(Relaxed, Relaxed, |strain| match elapsed {
             _ if elapsed < SLOW => strain.checked_sub(1),
             _ if elapsed < VERY_SLOW => Some(MAX.min(strain + SLOW_STRAIN)),
             _ => Some(MAX.min(strain + HIGH + SLOW_STRAIN)),

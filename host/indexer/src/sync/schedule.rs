@@ -344,7 +344,7 @@ pub(crate) async fn poll_forever(shared: Arc<Shared>) {
     let mut rounds = tokio::time::interval(POLL_ROUND.min(interval));
     rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let rounds_per_poll = interval.div_duration_f64(rounds.period()) as u64;
-    for round in 0.. {
+    for round in 0..u64::MAX {
         rounds.tick().await;
         shared.sources.forget_old_lists();
         let shared = shared.clone();

@@ -4,7 +4,7 @@
 //! of both kinds of block, and a short driver for each codec walks it. The grammar is not
 //! recursive, which bounds nesting.
 
-use std::{convert::Infallible, fmt};
+use std::fmt;
 
 use base64::Engine;
 use minicbor::{Decoder, data::Type, decode::Error as CborError};
@@ -85,7 +85,7 @@ impl EntryBlock {
     /// Writes an entry chunk as dag-cbor.
     pub fn chunk_cbor(multihashes: &[impl AsRef<[u8]>], next: Option<Cid>) -> Block {
         let mut cbor = minicbor::Encoder::new(Vec::new());
-        let mut write = || -> Result<(), minicbor::encode::Error<Infallible>> {
+        let mut write = || -> Result<(), minicbor::encode::Error<!>> {
             cbor.map(1 + u64::from(next.is_some()))?;
             if let Some(next) = next {
                 next.encode_cbor(cbor.str("Next")?)?;
@@ -292,6 +292,6 @@ impl<'de> DeserializeSeed<'de> for JsonKey {
     type Value = Option<Place>;
 
     fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<Option<Place>, D::Error> {
-        json::read_str(json, |key| Ok::<_, Infallible>(self.0.field(key)))
+        json::read_str(json, |key| Ok::<_, !>(self.0.field(key)))
     }
 }

@@ -1,4 +1,4 @@
-use std::{collections::BTreeSet, fs, path::Path};
+use std::{assert_matches, collections::BTreeSet, fs, path::Path};
 
 use usher_ipni::{
     Cid, Keypair, PeerId,
@@ -166,7 +166,7 @@ fn hostile_blocks_are_malformed() {
         (Cid::DAG_JSON, b"{}".into()),
     ] {
         let cid = Cid::of(codec, &block);
-        assert!(matches!(EntryBlock::decode(&cid, &block), Err(ChainError::Malformed(_))));
+        assert_matches!(EntryBlock::decode(&cid, &block), Err(ChainError::Malformed(_)));
         assert!(SignedAd::decode(&cid, &block).is_err());
     }
 }

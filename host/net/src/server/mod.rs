@@ -5,7 +5,6 @@ mod crowd;
 mod replies;
 mod watchdog;
 
-use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -197,11 +196,7 @@ impl Server {
         }
     }
 
-    async fn respond(
-        &self,
-        request: Request<Incoming>,
-        guest: &Arc<Guest>,
-    ) -> Result<Response, Infallible> {
+    async fn respond(&self, request: Request<Incoming>, guest: &Arc<Guest>) -> Result<Response, !> {
         let Guest { watchdog, leave } = &**guest;
         let (head, body) = request.into_parts();
         let reply = match self.bodies.read(body, watchdog).await {

@@ -4,6 +4,7 @@ mod floods;
 mod gossip;
 mod raw;
 
+use std::assert_matches;
 use std::time::Duration;
 
 use futures::{AsyncReadExt, AsyncWriteExt, StreamExt};
@@ -131,7 +132,7 @@ async fn http_runs_over_streams_within_its_limits() {
     let (node, _) = Node::start(Options { allow_private: true, ..options("none") }).await.unwrap();
     let addrs = [addr];
     let impostor = get(&node, PeerId::from_seed(1), &addrs, "/1").await;
-    assert!(matches!(impostor, Err(CallError::Connect(_))), "{impostor:?}");
+    assert_matches!(impostor, Err(CallError::Connect(_)));
     assert_eq!(get(&node, peer, &addrs, "/3").await.unwrap(), "xxx");
     assert_eq!(get(&node, peer, &[], "/1000").await.unwrap().len(), 1000);
     assert_eq!(get(&node, peer, &[], "/1001").await.unwrap_err(), CallError::TooLarge(1000));
@@ -149,7 +150,7 @@ async fn private_addresses_are_not_dialled_even_by_name() {
         format!("/dns4/localhost/tcp/{port}/ws"),
     ] {
         let outcome = get(&node, PeerId::from_seed(1), &[addr.parse().unwrap()], "/").await;
-        assert!(matches!(outcome, Err(CallError::Forbidden(_))), "{addr}: {outcome:?}");
+        assert_matches!(outcome, Err(CallError::Forbidden(_)), "{addr}");
     }
     assert!(timeout(Duration::from_millis(50), listener.accept()).await.is_err());
 }

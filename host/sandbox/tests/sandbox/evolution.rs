@@ -1,5 +1,7 @@
 //! A built policy keeps loading on later hosts.
 
+use std::assert_matches;
+
 use serde_json::json;
 use usher_decision::{FreezeRequest, Movable, RebalanceRequest, Stance};
 use usher_sandbox::{LoadError, WIT, WIT_VERSION};
@@ -40,14 +42,14 @@ fn a_later_minor_version_loads_unless_it_uses_what_is_new() {
 
     let fields = r#"(import "usher:policy/host@1.7.0" "weather" (func (result i32)))"#;
     let error = WatGuest { fields, ..later() }.load().unwrap_err();
-    assert!(matches!(&error, LoadError::NeedsNewerHost(name) if name.ends_with("#weather")));
+    assert_matches!(&error, LoadError::NeedsNewerHost(name) if name.ends_with("#weather"));
 }
 
 #[test]
 fn another_major_version_is_named() {
     for version in ["2.0.0", "0.9.0", "10.0.0"] {
         let loaded = WatGuest { version, ..WatGuest::default() }.load();
-        assert!(matches!(loaded, Err(LoadError::WrongVersion { found }) if found == version));
+        assert_matches!(loaded, Err(LoadError::WrongVersion { found }) if found == version);
     }
 }
 
@@ -55,5 +57,5 @@ fn another_major_version_is_named() {
 fn an_edited_record_is_refused_at_load() {
     let wit = WIT.replace("has-data: bool,", "has-data: bool, colour: u8,");
     let error = WatGuest { wit, ..WatGuest::default() }.load().unwrap_err();
-    assert!(matches!(&error, LoadError::Mismatch(cause) if cause.contains("`rank`")), "{error}");
+    assert_matches!(&error, LoadError::Mismatch(cause) if cause.contains("`rank`"));
 }

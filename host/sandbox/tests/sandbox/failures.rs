@@ -1,3 +1,5 @@
+use std::assert_matches;
+
 use serde_json::json;
 use usher_decision::{FreezeRequest, InvalidAnswer, Ranking};
 use usher_sandbox::{CallError, limits};
@@ -23,7 +25,7 @@ fn an_endless_loop_runs_out_of_fuel() {
 fn filling_memory_costs_fuel_by_the_byte() {
     let rank = "(drop (memory.grow (i32.const 16)))
                 (loop (memory.fill (i32.const 0) (i32.const 1) (i32.const 1000000)) (br 0))";
-    assert!(matches!(failure(rank), CallError::OutOfFuel { .. }));
+    assert_matches!(failure(rank), CallError::OutOfFuel { .. });
 }
 
 #[test]
@@ -45,7 +47,7 @@ fn traps_are_named() {
         ("(drop (call $rank (i32.const 0)))", "stack exhausted"),
     ] {
         let error = failure(rank);
-        assert!(matches!(&error, CallError::Crashed(cause) if cause.contains(name)), "{error}");
+        assert_matches!(&error, CallError::Crashed(cause) if cause.contains(name));
     }
 }
 
@@ -70,11 +72,11 @@ fn an_answer_must_name_what_was_offered() {
 #[test]
 fn an_answer_outside_memory_or_over_the_limit_is_unreadable() {
     let outside = "(i32.store (i32.const 68) (i32.const 100000))";
-    assert!(matches!(failure(outside), CallError::Unreadable(_)));
+    assert_matches!(failure(outside), CallError::Unreadable(_));
     let huge = "(drop (memory.grow (i32.const 1000)))
                 (i32.store (i32.const 64) (i32.const 65536))
                 (i32.store (i32.const 68) (i32.const 1000000))";
-    assert!(matches!(failure(huge), CallError::Unreadable(cause) if cause.contains("too much")));
+    assert_matches!(failure(huge), CallError::Unreadable(cause) if cause.contains("too much"));
 }
 
 #[test]
@@ -99,13 +101,13 @@ fn endless_logging_is_bounded_in_size_and_time() {
         ..WatGuest::default()
     };
     let call = guest.call();
-    assert!(matches!(call.answer, Err(CallError::OutOfFuel { .. })));
+    assert_matches!(call.answer, Err(CallError::OutOfFuel { .. }));
     assert_eq!(call.log.len(), 2);
     assert!(call.log[1].ends_with("more bytes, which were dropped"));
 }
 
 #[test]
 fn failures_do_not_use_up_the_pool() {
-    (0..100).for_each(|_| assert!(matches!(fault("panic"), CallError::Crashed(_))));
+    (0..100).for_each(|_| assert_matches!(fault("panic"), CallError::Crashed(_)));
     assert_eq!(probe(json!({})).place(&among(&[])).answer, Ok(Ranking::default()));
 }

@@ -1,3 +1,4 @@
+use std::assert_matches;
 use std::fs;
 
 use serde_json::json;
@@ -23,16 +24,16 @@ fn a_file_cut_short_says_so() {
     for module in [PROBE, &WatGuest::default().module()] {
         for length in [0, 3, 7, 20, module.len() / 2, module.len() - 1] {
             let error = refusal(&module[..length]);
-            assert!(matches!(error, LoadError::Truncated(at) if at == length), "{length}: {error}");
+            assert_matches!(error, LoadError::Truncated(at) if at == length, "{length}");
         }
     }
 }
 
 #[test]
 fn other_files_are_not_policies() {
-    assert!(matches!(refusal(b"def rank(): pass"), LoadError::NotWasm));
+    assert_matches!(refusal(b"def rank(): pass"), LoadError::NotWasm);
     for text in ["(module)", "(component)"] {
-        assert!(matches!(refusal(&wat::parse_str(text).unwrap()), LoadError::NotAPolicy));
+        assert_matches!(refusal(&wat::parse_str(text).unwrap()), LoadError::NotAPolicy);
     }
 }
 
@@ -51,7 +52,40 @@ fn a_damaged_interface_is_invalid() {
 fn a_damaged_file_is_invalid() {
     let mut module = PROBE.to_vec();
     module[5_000..6_000].fill(0xff);
-    assert!(matches!(refusal(&module), LoadError::Invalid(_)));
+    assert_matches!(refusal(&module), LoadError::Invalid(_));
+}
+
+#[test]
+fn features_beyond_the_listed_ones_are_refused() {
+    let refused = |text: &str| refusal(&wat::parse_str(format!("(component {text})")).unwrap());
+    for (text, complaint) in [
+        ("(core module (func unreachable i64.add128 unreachable))", "wide arithmetic"),
+        (r#"(core module (import "a" (item "b" (func)) (item "c" (func))))"#, "compact imports"),
+        ("(core module (memory 1 1 shared))", "threads"),
+        ("(core module (memory 1 (pagesize 1)))", "custom page sizes"),
+        ("(core module (tag))", "exceptions"),
+        ("(core module (type (struct)))", "gc"),
+        ("(core module (type $f (func)) (type (cont $f)))", "stack switching"),
+        ("(type (map u8 u8))", "map"),
+        ("(type (list u8 4))", "fixed-length"),
+        ("(type (stream u8))", "async"),
+        (r#"(import "a" (implements "b:c/d") (instance))"#, "implements"),
+    ] {
+        let error = refused(text);
+        let named =
+            matches!(&error, LoadError::Invalid(it) if it.to_lowercase().contains(complaint));
+        assert!(named, "{text}: {error}");
+    }
+    // These pass validation, and lack only a policy's exports.
+    for fields in [
+        "(func $f (return_call $f))",
+        "(func unreachable f32x4.relaxed_madd drop)",
+        "(memory 1) (memory 1)",
+        "(global i32 (i32.add (i32.const 1) (i32.const 2)))",
+    ] {
+        let error = refused(&format!("(core module {fields})"));
+        assert_matches!(error, LoadError::NotAPolicy, "{fields}");
+    }
 }
 
 #[test]
@@ -62,14 +96,14 @@ fn an_import_that_no_host_has_is_named() {
         fields: r#"(import "acme:db/query" "run" (func))"#,
         ..WatGuest::default()
     };
-    assert!(matches!(guest.load(), Err(LoadError::UnknownImport(name)) if name == "acme:db/query"));
+    assert_matches!(guest.load(), Err(LoadError::UnknownImport(name)) if name == "acme:db/query");
 }
 
 #[test]
 fn a_loop_at_start_fails_the_load() {
     let fields = "(func $start (loop (br 0))) (start $start)";
     let loaded = WatGuest { fields, ..WatGuest::default() }.load();
-    assert!(matches!(loaded, Err(LoadError::Failed(CallError::OutOfFuel { .. }))));
+    assert_matches!(loaded, Err(LoadError::Failed(CallError::OutOfFuel { .. })));
 }
 
 #[test]
@@ -99,7 +133,7 @@ fn a_module_is_read_from_a_builtin_or_a_relative_path() {
     assert!(read("builtin:nope").unwrap_err().to_string().contains("least-assigned, "));
     assert!(read("missing.wasm").unwrap_err().to_string().contains("missing.wasm"));
     assert!(read(".").unwrap_err().to_string().contains("it is not a file"));
-    assert!(matches!(read("big"), Err(LoadError::TooLarge)));
+    assert_matches!(read("big"), Err(LoadError::TooLarge));
 }
 
 #[test]

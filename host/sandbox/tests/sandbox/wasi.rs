@@ -1,5 +1,7 @@
 //! The closed WASI. The Python and JavaScript examples put real runtimes through it.
 
+use std::assert_matches;
+
 use usher_decision::{PlacementRequest, Ranking};
 use usher_sandbox::CallError;
 
@@ -105,5 +107,5 @@ fn there_is_no_network() {
 #[test]
 fn handles_cannot_pile_up() {
     let call = guest("(loop (drop (call $stderr)) (br 0))").call();
-    assert!(matches!(call.answer, Err(CallError::Crashed(_))), "{call:?}");
+    assert_matches!(call.answer, Err(CallError::Crashed(_)));
 }

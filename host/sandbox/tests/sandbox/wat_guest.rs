@@ -57,7 +57,8 @@ impl WatGuest {
         );
         let package = resolve.push_str("guest.wit", &guest).unwrap();
         let world = resolve.select_world(&[package], None).unwrap();
-        embed_component_metadata(&mut module, &resolve, world, StringEncoding::UTF8).unwrap();
+        embed_component_metadata(&mut module, &resolve, world, StringEncoding::UTF8, false)
+            .unwrap();
         module
     }
 

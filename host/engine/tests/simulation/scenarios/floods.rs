@@ -1,6 +1,6 @@
 //! More than the host can hold.
 
-use std::{ops::Range, sync::Arc};
+use std::{assert_matches, ops::Range, sync::Arc};
 
 use usher_engine::{Event, Refusal};
 
@@ -79,7 +79,7 @@ fn a_publisher_cannot_get_in_small_and_then_swell() {
     large.addrs = (0..1_000).map(address).collect();
     world.host().engine.handle_announce(now, Arc::new(large)).unwrap();
     let call = std::iter::from_fn(|| world.host().engine.poll_call()).last().unwrap();
-    assert!(matches!(call.request, Request::Announce(sent) if sent.addrs.len() == 1_000));
+    assert_matches!(call.request, Request::Announce(sent) if sent.addrs.len() == 1_000);
     let (_, kept) = world.engine().publisher(&P.id()).unwrap().last_announce().unwrap();
     assert_eq!(kept.addrs.len(), 12);
 }
