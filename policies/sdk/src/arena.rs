@@ -38,7 +38,7 @@ unsafe impl GlobalAlloc for Arena {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let size = layout.size().next_multiple_of(ALIGN);
         let claim = |used| (layout.align() <= ALIGN && size <= SIZE - used).then(|| used + size);
-        match self.used.fetch_update(Relaxed, Relaxed, claim) {
+        match self.used.try_update(Relaxed, Relaxed, claim) {
             Ok(start) => self.block.get().cast::<u8>().wrapping_add(start),
             // SAFETY: the caller's promises are passed on.
             Err(_) => unsafe { System.alloc(layout) },
