@@ -25,13 +25,6 @@ import { sha256 } from 'multiformats/hashes/sha2'
 /** @import { AddressInfo } from 'node:net' */
 /** @import { FilterOptions } from '@helia/delegated-routing-v1-http-api-client' */
 
-// Helia's client needs this, and Node has it only from version 22.
-Promise.withResolvers ??= () => {
-  const resolvers = /** @type {PromiseWithResolvers<any>} */ ({})
-  resolvers.promise = new Promise((resolve, reject) => Object.assign(resolvers, { resolve, reject }))
-  return resolvers
-}
-
 const RAW = 0x55
 const encoder = new TextEncoder()
 const content = await cidOf(RAW, encoder.encode('content'))

@@ -16,8 +16,8 @@ pub(super) fn build(dir: &Path) -> Result<Vec<u8>> {
     let version = run(Command::new("node").arg("--version"), INSTALL)?;
     let major = version.trim_start_matches('v').split('.').next().and_then(|it| it.parse().ok());
     ensure!(
-        major >= Some(20_u32),
-        "Node.js is {}, and must be 20 or later. Install it with:\n\n    npm install --global n && n lts",
+        major >= Some(26_u32),
+        "Node.js is {}, and must be 26 or later. Install it with:\n\n    npm install --global n && n lts",
         version.trim()
     );
     let scratch = Scratch::prepare(dir, &manifest)?;
