@@ -8,7 +8,7 @@ check_rust_policy policies
 
 built=$(mktemp -d)
 trap 'rm -rf "$built"' EXIT
-policies/build.sh "$built"
+without_warnings policies/build.sh "$built"
 if ! diff --recursive --brief policies/built "$built"; then
     echo "policies/built is out of date: run policies/build.sh, and commit what it changes." >&2
     exit 1

@@ -12,7 +12,7 @@ need_debian curl
 [ -x "$tools/python/bin/yq" ] || {
     python3 -m venv "$tools/python"
     "$tools/python/bin/pip" install --quiet --disable-pip-version-check \
-        kubernetes-validate==1.37.0 yq==3.4.3
+        kubernetes-validate==1.37.0 yq==4.4.5
 }
 command -v kustomize >/dev/null ||
     micromamba create --quiet --yes --prefix "$tools/conda" -c conda-forge kustomize

@@ -28,7 +28,7 @@ done
 
 for project in ../examples/zone-spread rust-*; do
     check_rust_policy "$project"
-    "$USHER" policy test "$project"
+    without_warnings "$USHER" policy test "$project"
 done
 
 # The tutorial runs the cases of the two placement policies that are only built here.
