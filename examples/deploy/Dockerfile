@@ -1,6 +1,6 @@
-# From the repository's root: docker build -f examples/deploy/Dockerfile -t ipni-usher:0.2.1 .
+# From the repository's root: docker build -f examples/deploy/Dockerfile -t ipni-usher:0.3.0 .
 
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN cargo install --locked --path . --root /installed

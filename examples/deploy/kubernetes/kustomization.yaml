@@ -10,7 +10,7 @@ resources:
 images:
   - name: ipni-usher
     # newName: your registry's name for the image of ../Dockerfile
-    newTag: 0.2.1
+    newTag: 0.3.0
 
 # The config and its policies share a ConfigMap, so that they change together.
 configMapGenerator:
