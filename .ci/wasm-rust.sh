@@ -17,10 +17,9 @@ fi
 export CARGO_TARGET_DIR=$CI_TOOLS/policy-target
 
 # check_rust_policy DIR: lints and tests natively, with the Rust that builds usher itself.
-check_rust_policy() (
-    cd "$1" || exit
-    export PATH=$native_rust:$PATH CARGO_TARGET_DIR=$CI_TOOLS/policy-native-target
-    cargo fmt --check
-    without_warnings cargo clippy --all-targets
-    without_warnings cargo test
-)
+check_rust_policy() {
+    local cargo=(env -C "$1" PATH="$native_rust:$PATH" CARGO_TARGET_DIR="$CI_TOOLS/policy-native" cargo)
+    "${cargo[@]}" fmt --check
+    without_warnings "${cargo[@]}" clippy --all-targets
+    without_warnings "${cargo[@]}" test
+}
