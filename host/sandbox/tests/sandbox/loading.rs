@@ -45,7 +45,7 @@ fn a_damaged_interface_is_invalid() {
         [&b"\x0ecomponent-type"[..], &wat::parse_str(world_that_is_imported).unwrap()].concat();
     let module =
         [wat::parse_str("(module)").unwrap(), vec![0, section.len() as u8], section].concat();
-    assert!(refusal(&module).to_string().contains("its interface is damaged"));
+    assert_matches!(refusal(&module), LoadError::Invalid(cause) if cause.contains("one export"));
 }
 
 #[test]
