@@ -32,7 +32,9 @@ cat "$repository"/LICENSE-{MIT,APACHE} >"$docs/copyright"
 # dpkg-shlibdeps expects to run in a source package.
 mkdir "$work/debian"
 touch "$work/debian/control"
-libraries=$(cd "$work" && dpkg-shlibdeps -O root/usr/bin/usher)
+# A GCC installed by hand can put its libgcc, which is in no package, ahead of Debian's.
+debian_libraries=/usr/lib/$(dpkg-architecture --query DEB_HOST_MULTIARCH)
+libraries=$(cd "$work" && dpkg-shlibdeps -l"$debian_libraries" -O root/usr/bin/usher)
 read -r _ version < <("$binary" --version)
 architecture=$(dpkg --print-architecture)
 cat >>"$root/DEBIAN/control" <<CONTROL
