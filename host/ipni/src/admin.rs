@@ -49,6 +49,59 @@ pub struct UsherStatus {
     /// Why its writes are failing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// How many entries `GET /ingest/gaps` has.
+    #[serde(skip_serializing_if = "is_default")]
+    pub publishers_with_gaps: u64,
+}
+
+/// How much of a publisher's chain an indexer lacks, behind its place in that chain.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct Coverage {
+    /// Advertisements whose entries are not all stored yet. They are tried again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub missing_ads: u64,
+    /// Stretches of the chain that are not read or indexed yet. They are tried again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub missing_stretches: u32,
+    /// Advertisements that a release before 0.3 skipped, and that are not tried again yet.
+    #[serde(skip_serializing_if = "is_default")]
+    pub skipped_before_upgrade: u64,
+    /// Advertisements that are invalid, refused or given up. Only a resync tries them again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub skipped_ads: u64,
+    /// An operator gave part of the chain up.
+    #[serde(skip_serializing_if = "is_default")]
+    pub given_up: bool,
+    /// Part of the chain is left to an earlier holder.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inherited: bool,
+    /// A resync is under way.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resyncing: bool,
+}
+
+impl Coverage {
+    /// Whether content that the publisher advertised is still to be indexed.
+    pub fn has_gaps(&self) -> bool {
+        self.missing_ads > 0 || self.missing_stretches > 0 || self.skipped_before_upgrade > 0
+    }
+}
+
+/// An entry of `GET /ingest/gaps`, which lists the assigned publishers whose coverage has gaps.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct PublisherGaps {
+    /// Whose chain it is.
+    pub publisher: PeerId,
+    /// Whether the indexer is frozen for it, wholly or singly, and so fills no gap.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub frozen: bool,
+    /// What is missing.
+    pub coverage: Coverage,
+    /// The latest failure to fetch any of it. This is absent while nothing has failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }
 
 /// An entry of `GET /ingest/assigned`.
@@ -67,6 +120,9 @@ pub struct Assignment {
     /// The turn that the handoff request carried.
     #[serde(default, skip_serializing_if = "is_default")]
     pub turn: u32,
+    /// What the indexer lacks of the chain.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub coverage: Coverage,
 }
 
 /// The body of `POST /ingest/handoff/{publisher}`, sent to the indexer that takes over.
@@ -111,4 +167,7 @@ pub struct PublisherStats {
     /// Why the last sync failed, if it did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
+    /// What the indexer lacks of the chain.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub coverage: Coverage,
 }

@@ -89,6 +89,7 @@ async fn status(State(shared): Node) -> Reply {
             multihashes: node.live,
             full: disk.fullness(store, 0),
             error: fault,
+            publishers_with_gaps: 0,
         }),
     }))
 }
@@ -255,6 +256,7 @@ fn publisher_stats(shared: &Shared, chain: &Chain) -> store::Result<PublisherSta
         rate: chain.rate(&shared.store.node()?, now()),
         lag: chain.queue.len,
         last_error: shared.activity.error(chain.publisher).map(|(error, _)| error),
+        coverage: Default::default(),
     })
 }
 

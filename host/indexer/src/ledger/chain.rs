@@ -160,7 +160,7 @@ impl Chain {
     pub(crate) fn assignment(&self) -> Option<Assignment> {
         let Tenure { continued, turn } = self.tenure?;
         let frozen = self.frozen_at.is_some();
-        Some(Assignment { publisher: self.publisher, continued, frozen, turn })
+        Some(Assignment { publisher: self.publisher, continued, frozen, turn, coverage: Default::default() })
     }
 
     /// When it stopped being indexed, singly or with the whole node.
