@@ -27,6 +27,13 @@ pub struct CallLimits {
     pub max_bytes: usize,
 }
 
+/// A request extension: the name or IP address to connect to, in place of the URL's host.
+///
+/// The port is still the URL's, and the certificate must still be for the URL's host. That host is
+/// also the `Host` header, without a port, as go-libp2p sends it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct DialHost(pub String);
+
 /// The body of a reply that is still arriving, under the limits of its call.
 pub struct Reply {
     body: Incoming,
@@ -193,3 +200,6 @@ impl CallError {
 fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
     error.source().map_or(error, root_cause)
 }
+
+#[cfg(test)]
+mod tests;

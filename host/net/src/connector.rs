@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::error::Error;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
@@ -11,14 +11,17 @@ use std::time::Duration;
 
 use http::Uri;
 use http::uri::Scheme;
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
+use hyper_rustls::{ConfigBuilderExt, HttpsConnector, MaybeHttpsStream};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::dns::Name;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use rustls::{ClientConfig, ConfigBuilder, WantsVerifier};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::OnceCell;
-use tower::Service;
+use tower::{Service, ServiceExt};
+
+use crate::DialHost;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -36,7 +39,7 @@ pub(crate) struct Connector {
     resolver: Resolver,
     http: HttpConnector<Resolver>,
     /// Built on first use: the system's roots take megabytes, and most pools are plain HTTP.
-    https: OnceCell<HttpsConnector<HttpConnector<Resolver>>>,
+    tls: OnceCell<Arc<ClientConfig>>,
 }
 
 impl Connector {
@@ -46,25 +49,53 @@ impl Connector {
         http.enforce_http(false);
         http.set_nodelay(true);
         http.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        Self { resolver, http, https: OnceCell::new() }
+        Self { resolver, http, tls: OnceCell::new() }
     }
 
-    pub(crate) async fn connect(&self, uri: Uri) -> Result<Stream, BoxError> {
+    /// A connector that trusts only `roots`.
+    #[cfg(test)]
+    pub(crate) fn trusting(self, roots: rustls::RootCertStore) -> Self {
+        let tls = tls_builder().with_root_certificates(roots).with_no_client_auth();
+        Self { tls: Arc::new(tls).into(), ..self }
+    }
+
+    /// Connects to the server that `uri` names, at `dial_host` if there is one.
+    pub(crate) async fn connect(
+        &self,
+        uri: Uri,
+        dial_host: Option<&DialHost>,
+    ) -> Result<Stream, BoxError> {
+        let dialled = dial_host.map_or_else(|| Ok(uri.clone()), |host| with_host(&uri, host))?;
         // hyper does not show literal addresses to the resolver.
-        if let Ok(ip) = uri.host().unwrap_or_default().trim_matches(['[', ']']).parse() {
+        if let Ok(ip) = dialled.host().unwrap_or_default().trim_matches(['[', ']']).parse() {
             self.resolver.filter(vec![SocketAddr::new(ip, 0)])?;
         }
         let mut http = self.http.clone();
         if uri.scheme() == Some(&Scheme::HTTP) {
-            return Ok(MaybeHttpsStream::Http(http.call(uri).await?));
+            return Ok(MaybeHttpsStream::Http(http.call(dialled).await?));
         }
-        let https = self.https.get_or_try_init(|| async {
-            HttpsConnectorBuilder::new()
-                .with_provider_and_native_roots(rustls::crypto::aws_lc_rs::default_provider())
-                .map(|builder| builder.https_only().enable_http1().wrap_connector(http))
+        let tls = self.tls.get_or_try_init(|| async {
+            tls_builder().with_native_roots().map(|tls| Arc::new(tls.with_no_client_auth()))
         });
-        https.await?.clone().call(uri).await
+        let tls = tls.await?.clone();
+        let tcp = http.map_request(move |_: Uri| dialled.clone());
+        let connecting = HttpsConnector::from((tcp, tls)).call(uri);
+        connecting.await
     }
+}
+
+fn tls_builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
+    ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()
+        .expect("the default provider supports the default versions")
+}
+
+fn with_host(uri: &Uri, DialHost(host): &DialHost) -> Result<Uri, BoxError> {
+    let host = host.parse::<Ipv6Addr>().map_or_else(|_| host.clone(), |ip| format!("[{ip}]"));
+    let port = uri.port().map(|port| format!(":{port}")).unwrap_or_default();
+    let mut parts = uri.clone().into_parts();
+    parts.authority = Some(format!("{host}{port}").parse()?);
+    Ok(Uri::from_parts(parts)?)
 }
 
 #[derive(Clone)]

@@ -10,14 +10,16 @@ mod listen;
 pub mod logs;
 pub mod metrics;
 mod pool;
+mod retry_after;
 mod server;
 mod signal;
 mod text;
 mod threads;
 mod watch;
 
-pub use client::{CallError, CallLimits, Client, Reply};
+pub use client::{CallError, CallLimits, Client, DialHost, Reply};
 pub use listen::{InvalidListenAddr, ListenAddr};
+pub use retry_after::retry_after;
 pub use server::{ServerLimits, raise_descriptor_limit, serve};
 pub use signal::shutdown_signal;
 pub use text::printable;

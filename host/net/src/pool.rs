@@ -18,8 +18,8 @@ use hyper::body::Incoming;
 use hyper::client::conn::http1;
 use parking_lot::Mutex;
 
-use crate::CallError;
 use crate::connector::{Connector, Stream};
+use crate::{CallError, DialHost};
 
 /// Together, below the 30 s after which Go's IPNI servers close an idle connection.
 const MAX_IDLE_SWEEPS: u8 = 5;
@@ -32,7 +32,6 @@ const MAX_BUFFER: usize = 64 << 10;
 const SWELLING_REPLY: usize = 16 << 10;
 const MAX_IDLE_SWOLLEN: usize = 128;
 
-type Origin = (Scheme, Authority);
 type Outgoing = Request<Full<Bytes>>;
 /// A connection, and how many sweeps have found it idle.
 type Kept = (Box<Connection>, u8);
@@ -41,6 +40,14 @@ pub(crate) struct Pool {
     connector: Connector,
     idle: Mutex<Idle>,
     sweeper: Once,
+}
+
+/// What calls must have in common to share a connection.
+#[derive(PartialEq, Eq, Hash)]
+struct Origin {
+    scheme: Scheme,
+    authority: Authority,
+    dial_host: Option<DialHost>,
 }
 
 #[derive(Default)]
@@ -80,7 +87,8 @@ impl Pool {
     ) -> Result<(Response<Incoming>, Lease), CallError> {
         let uri = std::mem::take(request.uri_mut()).into_parts();
         let no_host = || CallError::Connect("the URL has no scheme or no host".into());
-        let origin = uri.scheme.zip(uri.authority).ok_or_else(no_host)?;
+        let (scheme, authority) = uri.scheme.zip(uri.authority).ok_or_else(no_host)?;
+        let origin = Origin { scheme, authority, dial_host: request.extensions_mut().remove() };
         *request.uri_mut() = uri.path_and_query.map(Uri::from).unwrap_or_default();
         loop {
             let kept = self.idle.lock().take(&origin);
@@ -104,15 +112,16 @@ impl Pool {
 
     async fn open(self: &Arc<Self>, origin: &Origin) -> Result<Box<Connection>, CallError> {
         self.sweeper.call_once(|| drop(tokio::spawn(Self::sweep(Arc::downgrade(self)))));
-        let (scheme, authority) = origin;
+        let Origin { scheme, authority, dial_host } = origin;
         let uri = Uri::builder().scheme(scheme.clone()).authority(authority.clone());
         let uri = uri.path_and_query("/").build().expect("the parts are those of a URI");
-        let stream = self.connector.connect(uri).await.map_err(CallError::unconnected)?;
+        let stream = self.connector.connect(uri, dial_host.as_ref()).await;
+        let stream = stream.map_err(CallError::unconnected)?;
         // Requests are small, and one buffer is cheaper to write than two.
         let handshake =
             http1::Builder::new().max_buf_size(MAX_BUFFER).writev(false).handshake(stream).await;
         let (sender, io) = handshake.map_err(|error| CallError::broken(&error))?;
-        let host = host_header(scheme, authority);
+        let host = host_header(origin);
         Ok(Box::new(Connection { host, is_swollen: false, sender, io: Some(io) }))
     }
 
@@ -181,10 +190,10 @@ impl Lease {
     }
 }
 
-/// Without any user name, and without the port if it is the scheme's own.
-fn host_header(scheme: &Scheme, authority: &Authority) -> HeaderValue {
+/// Without any user name, and without the port if it is the scheme's own or another host is dialled.
+fn host_header(Origin { scheme, authority, dial_host }: &Origin) -> HeaderValue {
     let usual = if *scheme == Scheme::HTTPS { 443 } else { 80 };
-    let host = match authority.port_u16().filter(|&port| port != usual) {
+    let host = match authority.port_u16().filter(|&port| port != usual && dial_host.is_none()) {
         Some(port) => format!("{}:{port}", authority.host()),
         None => authority.host().to_owned(),
     };
