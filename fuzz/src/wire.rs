@@ -10,7 +10,9 @@ use usher_ipni::{
     admin::{Assignment, HandoffRequest, PublisherStats, Status, UnfreezeRequest},
     base58,
     chain::{Advertisement, EntryBlock, SignedAd, SignedHead},
-    find::{AdStatus, AddrInfo, FindResponse, ProviderInfo, ProviderResult},
+    find::{
+        AdState, AdStatus, AdStatusBatch, AddrInfo, FindResponse, ProviderInfo, ProviderResult,
+    },
     lookup::Lookup,
     sha256_multihash,
 };
@@ -64,7 +66,9 @@ pub const BLOCKS: Target = Target {
         let mut accepted = SignedHead::verify(data).is_ok();
         for codec in [Cid::DAG_JSON, Cid::DAG_CBOR] {
             let cid = Cid::of(codec, data);
+            let previous = SignedAd::previous(&cid, data);
             if let Ok(signed) = SignedAd::decode(&cid, data) {
+                assert!(previous.iter().all(|&previous| previous == signed.ad.previous));
                 accepted |= signed.verify().is_ok();
                 _ = signed.verify_extension(signed.ad.provider);
             }
@@ -145,6 +149,8 @@ pub const REPLIES: Target = Target {
             json!([{ "ContextID": "a", "Providers": [provider], "Metadatas": [null] }]);
         texts([
             json!({ "Frozen": false, "ID": peer(), "Usage": 1.5, "Usher": { "UsedBytes": 1 } }),
+            json!({ "Ads": [cid().to_string(), "rubbish"] }),
+            json!(AdStatus::new(cid(), AdState::Skipped)),
             json!([{ "Publisher": peer(), "Continued": "", "Turn": 2 }]),
             json!({ "FrozenID": peer(), "FrozenURL": "http://a", "Resume": [peer()] }),
             json!({ "MultihashResults": [{ "Multihash": "AAA=", "ProviderResults": [result] }] }),
@@ -160,7 +166,12 @@ pub const REPLIES: Target = Target {
         let providers = ProviderInfo::read_list(data).unwrap_or_default();
         let written = serde_json::to_vec(&providers).unwrap();
         assert_eq!(ProviderInfo::read_list(&written).unwrap().len(), providers.len());
+        let batch = AdStatusBatch::parse(data).inspect(|batch| {
+            let statuses = batch.ads().map(|ad| AdStatus::new(ad, AdState::Pending)).collect();
+            serde_json::from_slice::<serde_json::Value>(&batch.reply(statuses)).unwrap();
+        });
         !providers.is_empty()
+            | batch.is_ok()
             | json_round_trip::<Status>(data)
             | json_round_trip::<Vec<Assignment>>(data)
             | json_round_trip::<Vec<PublisherStats>>(data)

@@ -6,17 +6,25 @@ use minicbor::data::Tag;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
-use crate::{base58, binary, json, multihash::SHA2_256};
+use crate::{
+    base58, binary, json,
+    multihash::{IDENTITY, SHA2_256},
+};
 
 const CBOR_LINK_TAG: Tag = Tag::new(42);
+const MAX_DIGEST_LEN: usize = 64;
+/// The largest block that go-libipni reads out of an identity CID.
+const MAX_INLINE_LEN: usize = 128;
+
+type Inner = cid::CidGeneric<MAX_INLINE_LEN>;
 
 /// The name of a block: its codec and the hash of its bytes.
 ///
 /// Serde writes it as an IPLD link, `{"/":"bagu…"}`, as Go does.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Cid(cid::Cid);
+pub struct Cid(Inner);
 
-/// The text or bytes are not a CID with a digest of at most 64 bytes.
+/// The text or bytes are not a CID with a digest of at most 64 bytes, or an inline block of 128.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("not a CID")]
 pub struct CidError;
@@ -35,14 +43,16 @@ impl Cid {
     }
 
     pub(crate) fn from_sha256(codec: u64, digest: &[u8]) -> Self {
-        let hash = cid::multihash::Multihash::wrap(SHA2_256, digest).expect("32 bytes fit in 64");
-        Self(cid::Cid::new_v1(codec, hash))
+        let hash = cid::multihash::Multihash::wrap(SHA2_256, digest).expect("32 bytes fit");
+        Self(Inner::new_v1(codec, hash))
     }
 
     /// Reads the binary form, which must fill `bytes`.
     pub fn from_bytes(mut bytes: &[u8]) -> Result<Self, CidError> {
-        let cid = cid::Cid::read_bytes(&mut bytes).map_err(|_| CidError)?;
-        if bytes.is_empty() { Ok(Self(cid)) } else { Err(CidError) }
+        let cid = Self(Inner::read_bytes(&mut bytes).map_err(|_| CidError)?);
+        let (code, digest) = cid.hash();
+        let fits = code == IDENTITY || digest.len() <= MAX_DIGEST_LEN;
+        if fits && bytes.is_empty() { Ok(cid) } else { Err(CidError) }
     }
 
     /// The binary form.
@@ -65,6 +75,12 @@ impl Cid {
     /// The binary multihash.
     pub fn multihash(&self) -> Vec<u8> {
         self.0.hash().to_bytes()
+    }
+
+    /// The block itself, if this is an identity CID. A publisher need not serve such a block.
+    pub fn inline_block(&self) -> Option<&[u8]> {
+        let (code, digest) = self.hash();
+        (code == IDENTITY).then_some(digest)
     }
 
     /// The code of the hash function, and the digest.

@@ -2,12 +2,13 @@
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
+pub use crate::ad_status::{AdState, AdStatus, AdStatusBatch, check_ad_cid};
 use crate::{
     Addr, Cid, PeerId,
-    json::{self, Base64, is_default},
+    json::{self, Base64, is_default, whole_seconds},
 };
 
 const MIN_RECORD_BYTES: usize = 64;
@@ -147,6 +148,8 @@ pub struct ExtendedProviders {
     pub chain_wide: Vec<ExtendedInfo>,
     /// Those who serve one context.
     pub contextual: Vec<ContextualProviders>,
+    /// Whether `contextual` lists only some of the contexts. Only usher says.
+    pub truncated: bool,
 }
 
 /// Those who serve one context of a provider's content.
@@ -180,37 +183,6 @@ pub struct Stats {
     pub entries_count: u64,
 }
 
-/// The reply to `GET /sync/status/ad/{cid}`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct AdStatus {
-    /// The advertisement.
-    #[serde(with = "json::text")]
-    pub ad: Cid,
-    /// Whether it has been indexed. Go also says so of one that it skipped.
-    pub indexed: bool,
-    /// What became of it. Only usher says.
-    #[serde(default, deserialize_with = "json::or_none", skip_serializing_if = "Option::is_none")]
-    pub state: Option<AdState>,
-    /// Why it is pending or was skipped.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reason: Option<String>,
-}
-
-/// What became of an advertisement. Later variants are further along.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum AdState {
-    /// The indexer has not seen it.
-    Unknown,
-    /// It was passed over for good.
-    Skipped,
-    /// It is yet to be applied.
-    Pending,
-    /// It is applied, and its multihashes are findable.
-    Indexed,
-}
-
 /// Go keeps providers and their metadata in parallel lists.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
@@ -221,6 +193,8 @@ struct WireExtended {
     contextual: Vec<ContextualProviders>,
     #[serde(deserialize_with = "json::nullable", skip_serializing_if = "Vec::is_empty")]
     metadatas: Vec<Base64>,
+    #[serde(skip_serializing_if = "is_default")]
+    truncated: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -251,14 +225,23 @@ fn unzip(infos: Vec<ExtendedInfo>) -> (Vec<AddrInfo>, Vec<Base64>) {
 
 impl From<WireExtended> for ExtendedProviders {
     fn from(wire: WireExtended) -> Self {
-        Self { chain_wide: zip(wire.providers, wire.metadatas), contextual: wire.contextual }
+        Self {
+            chain_wide: zip(wire.providers, wire.metadatas),
+            contextual: wire.contextual,
+            truncated: wire.truncated,
+        }
     }
 }
 
 impl From<ExtendedProviders> for WireExtended {
     fn from(extended: ExtendedProviders) -> Self {
         let (providers, metadatas) = unzip(extended.chain_wide);
-        Self { providers, contextual: extended.contextual, metadatas }
+        Self {
+            providers,
+            contextual: extended.contextual,
+            metadatas,
+            truncated: extended.truncated,
+        }
     }
 }
 
@@ -289,16 +272,4 @@ impl From<ContextualProviders> for WireContextual {
 fn readable_addrs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Addr>, D::Error> {
     let texts: Vec<Option<String>> = json::nullable(deserializer)?;
     Ok(texts.iter().flatten().filter_map(|text| text.parse().ok()).collect())
-}
-
-mod whole_seconds {
-    use super::*;
-    pub(super) use crate::json::or_none as deserialize;
-
-    pub(super) fn serialize<S: Serializer>(
-        time: &Option<Timestamp>,
-        serializer: S,
-    ) -> Result<S::Ok, S::Error> {
-        time.map(|time| format!("{time:.0}")).serialize(serializer)
-    }
 }

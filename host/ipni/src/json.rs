@@ -128,3 +128,16 @@ pub(crate) mod bytes_base64 {
         Ok(Option::<Decoded>::deserialize(deserializer)?.map_or(Bytes::new(), |d| d.0.into()))
     }
 }
+
+/// An optional time in RFC 3339, written without a fraction and read as `None` if it is odd.
+pub(crate) mod whole_seconds {
+    pub(crate) use super::or_none as deserialize;
+    use super::*;
+
+    pub(crate) fn serialize<S: Serializer>(
+        time: &Option<jiff::Timestamp>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        time.map(|time| format!("{time:.0}")).serialize(serializer)
+    }
+}

@@ -9,6 +9,7 @@ pub mod chain;
 pub mod find;
 pub mod lookup;
 
+mod ad_status;
 mod addr;
 mod announce;
 mod binary;
@@ -19,7 +20,7 @@ mod peer_id;
 mod rate;
 
 pub use self::{
-    addr::{Addr, AddrError, is_public_ip},
+    addr::{Addr, AddrError, is_public_ip, keep_usable},
     announce::{Announce, AnnounceError, Encoding},
     cid::{Cid, CidError},
     multihash::sha256_multihash,

@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 use tokio_util::compat::FuturesAsyncReadCompatExt;
-use usher_ipni::{Addr, PeerId, is_public_ip};
+use usher_ipni::{Addr, PeerId, is_public_ip, keep_usable};
 use usher_net::{CallError, CallLimits, Reply};
 
 use crate::{Node, streams::StreamRequest};
@@ -51,8 +51,12 @@ impl Node {
     }
 
     async fn stream_to(&self, peer: PeerId, addrs: &[Addr]) -> Result<Stream, CallError> {
-        let readable = addrs.iter().filter_map(|addr| addr.as_bytes().to_vec().try_into().ok());
-        let addrs: Vec<Multiaddr> = readable.take(MAX_ADDRS).collect();
+        // Plain HTTP addresses are of no use here, and would be kept first.
+        let addrs = addrs.iter().filter(|addr| !addr.is_http()).cloned().collect();
+        let addrs: Vec<Multiaddr> = keep_usable(addrs, self.allow_private, MAX_ADDRS, usize::MAX)
+            .iter()
+            .filter_map(|addr| addr.as_bytes().to_vec().try_into().ok())
+            .collect();
         let (reply, opened) = oneshot::channel();
         let request = StreamRequest { peer: peer.into(), addrs: addrs.clone(), reply };
         _ = self.open_stream.send(request).await;

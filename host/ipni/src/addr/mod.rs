@@ -2,6 +2,7 @@
 
 mod component;
 mod public;
+mod usable;
 
 use std::{
     fmt,
@@ -15,7 +16,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_e
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use self::component::Component;
-pub use self::public::is_public_ip;
+pub use self::{public::is_public_ip, usable::keep_usable};
 use crate::{PeerId, PeerIdError, binary, json};
 
 /// Real addresses stay under 300 bytes, even with a relay and certificate hashes.
@@ -127,18 +128,17 @@ impl Addr {
     }
 
     /// The URL of an HTTP server, with any path and no final slash: `https://host:443/pub/one`.
+    ///
+    /// Its host is the name that the certificate must have, which `/sni` may give. The host to
+    /// connect to is then [`dial_host`](Self::dial_host).
     pub fn to_url(&self) -> Option<String> {
         if !self.is_http() {
             return None;
         }
         let is_secure = self.protocols().any(|name| matches!(name, "https" | "tls"));
         let scheme = if is_secure { "https" } else { "http" };
-        let host = match self.host()? {
-            Host::Ip(IpAddr::V4(ip)) => ip.to_string(),
-            Host::Ip(IpAddr::V6(ip)) => format!("[{ip}]"),
-            // Parsing refuses names that would smuggle in a user, port or query.
-            Host::Name(name) => url::Host::parse(&name).ok()?.to_string(),
-        };
+        let host = self.host()?.in_url()?;
+        let host = self.server_name().map_or(Some(host), |name| name.in_url())?;
         let port = self.tcp_port().map(|port| format!(":{port}")).unwrap_or_default();
         let path = self.components().find_map(|component| match component {
             Component::HttpPath(path) => Some(path.into_owned()),
@@ -148,6 +148,12 @@ impl Addr {
         let path = percent_encode(&path.unwrap_or_default(), ESCAPED_IN_PATH).to_string();
         let url = format!("{scheme}://{host}{port}/{}", path.trim_start_matches('/'));
         Some(url.trim_end_matches('/').to_owned())
+    }
+
+    /// The host to connect to, spelt as in a URL, if it is not that of [`to_url`](Self::to_url).
+    pub fn dial_host(&self) -> Option<String> {
+        let name = self.server_name().filter(|_| self.is_http())?.in_url()?;
+        self.host()?.in_url().filter(|host| *host != name)
     }
 
     /// The binary form of `addr` followed by `/p2p/<peer>`.
@@ -177,6 +183,13 @@ impl Addr {
         }
     }
 
+    fn server_name(&self) -> Option<Host<'_>> {
+        self.components().find_map(|component| match component {
+            Component::Standard(Protocol::Sni(name)) => Some(Host::Name(name)),
+            _ => None,
+        })
+    }
+
     fn tcp_port(&self) -> Option<u16> {
         self.components().find_map(|component| match component {
             Component::Standard(Protocol::Tcp(port)) => Some(port),
@@ -188,6 +201,17 @@ impl Addr {
 enum Host<'a> {
     Ip(IpAddr),
     Name(std::borrow::Cow<'a, str>),
+}
+
+impl Host<'_> {
+    fn in_url(&self) -> Option<String> {
+        Some(match self {
+            Self::Ip(IpAddr::V4(ip)) => ip.to_string(),
+            Self::Ip(IpAddr::V6(ip)) => format!("[{ip}]"),
+            // Parsing refuses names that would smuggle in a user, port or query.
+            Self::Name(name) => url::Host::parse(name).ok()?.to_string(),
+        })
+    }
 }
 
 impl FromStr for Addr {

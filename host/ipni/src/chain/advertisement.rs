@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::{
     Block, ChainError,
     block::{Codec, DagBytes},
-    envelope,
+    envelope, previous,
 };
 use crate::{
     Addr, Cid, Keypair, PeerId,
@@ -87,6 +87,7 @@ impl SignedAd {
         check_len("the advertisement", block, MAX_AD_LEN)?;
         let wire: WireAd = codec.decode(block)?;
         check_len("ContextID", &wire.context_id.0, MAX_CONTEXT_ID_LEN)?;
+        check_len("Metadata", &wire.metadata.0, MAX_METADATA_LEN)?;
         let own = read_provider(&wire.provider, &wire.addresses, &wire.metadata)?;
         let ad = Advertisement {
             previous: wire.previous,
@@ -99,6 +100,12 @@ impl SignedAd {
             extension: wire.extended_provider.as_ref().map(WireExtension::read).transpose()?,
         };
         Ok(Self { ad, wire })
+    }
+
+    /// Checks `block` against `cid` and reads only its link to the advertisement before it, so
+    /// that a chain can be followed past one that [`decode`](Self::decode) refuses.
+    pub fn previous(cid: &Cid, block: &[u8]) -> Result<Option<Cid>, ChainError> {
+        previous::read(Codec::of_checked(cid, block)?, block)
     }
 
     /// Checks the advertisement's own signature.
@@ -115,8 +122,10 @@ impl SignedAd {
         Ok(Signature { signer, fingerprint })
     }
 
-    /// Checks that each extended provider signed its own entry. The advertisement's `signer` may
-    /// sign for the advertisement's provider.
+    /// Checks that each extended provider signed its own entry, and kept it within the limits. The
+    /// advertisement's `signer` may sign for the advertisement's provider.
+    ///
+    /// An error voids only the extension, which the advertisement's signature does not cover.
     pub fn verify_extension(&self, signer: PeerId) -> Result<(), ChainError> {
         let (Some(extension), Some(wire)) = (&self.ad.extension, &self.wire.extended_provider)
         else {
@@ -129,6 +138,7 @@ impl SignedAd {
             ));
         }
         for (id, entry) in ids.zip(&wire.providers) {
+            check_len("an extended provider's Metadata", &entry.metadata.0, MAX_METADATA_LEN)?;
             let expected = sha256_multihash(&self.wire.covered_for(entry, wire.r#override));
             let is_signed = envelope::open(entry.signature.0.clone()).is_ok_and(|(by, payload)| {
                 payload == expected[..] && (by == id || by == signer && id == self.ad.provider)
@@ -260,7 +270,6 @@ fn read_provider(
     addresses: &[String],
     metadata: &DagBytes,
 ) -> Result<ExtendedInfo, ChainError> {
-    check_len("Metadata", &metadata.0, MAX_METADATA_LEN)?;
     let id = id.parse().map_err(|error| ChainError::malformed(format!("a provider is {error}")))?;
     let addrs = addresses.iter().filter_map(|text| text.parse().ok()).collect();
     Ok(ExtendedInfo { provider: AddrInfo { id, addrs }, metadata: metadata.0.clone() })

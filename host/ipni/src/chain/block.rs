@@ -15,8 +15,8 @@ use crate::{
     multihash::{BLAKE2B_256, BLAKE3, IDENTITY, SHA2_256, SHA2_512},
 };
 
-/// A shorter digest would let a server choose between blocks.
-const MIN_DIGEST_LEN: usize = 20;
+/// What go-libipni wrote until May 2022. With less, a server could choose between blocks.
+const MIN_DIGEST_LEN: usize = 16;
 /// An advertisement nests five deep, and has a few values for each address.
 const MAX_DEPTH: usize = 16;
 const MAX_VALUES: usize = 16_384;

@@ -7,6 +7,7 @@ mod block;
 mod entries;
 mod envelope;
 mod head;
+mod previous;
 
 pub use self::{
     advertisement::{Advertisement, Extension, MAX_CONTEXT_ID_LEN, Signature, SignedAd},

@@ -143,6 +143,22 @@ fn an_extended_provider_must_sign_for_itself() {
 }
 
 #[test]
+fn an_extended_providers_long_metadata_voids_only_the_extension() {
+    let key = Keypair::generate_ed25519();
+    let provider = AddrInfo { id: (&key).into(), addrs: Vec::new() };
+    let providers = vec![ExtendedInfo { provider, metadata: vec![0; 1025].into() }];
+    let extension = Some(Extension { overrides: false, providers });
+    let block = Advertisement { extension, ..draft(&key) }.sign(&key, &[]);
+    let signed = SignedAd::decode(&block.cid, &block.bytes).unwrap();
+    let voided = signed.verify_extension(signed.verify().unwrap().signer);
+    assert_matches!(voided, Err(ChainError::TooLong { limit: 1024, .. }));
+
+    let block = Advertisement { metadata: vec![0; 1025].into(), ..draft(&key) }.sign(&key, &[]);
+    let error = SignedAd::decode(&block.cid, &block.bytes).unwrap_err();
+    assert_eq!(error, ChainError::TooLong { field: "Metadata", limit: 1024 });
+}
+
+#[test]
 fn oversized_fields_and_wrong_blocks_are_refused() {
     let key = Keypair::generate_ed25519();
     let block = Advertisement { context_id: vec![0; 65].into(), ..draft(&key) }.sign(&key, &[]);

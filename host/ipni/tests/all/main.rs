@@ -1,9 +1,11 @@
 //! The wire formats, against recorded traffic and seeded random input.
 
+mod ad_status;
 mod addr;
 mod announce;
 mod chain;
 mod json_bodies;
+mod links;
 mod lookup;
 mod properties;
 

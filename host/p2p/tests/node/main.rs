@@ -18,6 +18,8 @@ use self::raw::{RawPeer, TOPIC};
 
 const TCP: &str = "/ip4/127.0.0.1/tcp/0";
 const PATIENCE: Duration = Duration::from_secs(30);
+/// Longer than the timeouts for connecting, opening a stream and writing to one.
+const SILENCE: Duration = Duration::from_secs(16);
 const LIMITS: CallLimits = CallLimits { timeout: PATIENCE, max_bytes: 1000 };
 
 async fn get(
@@ -99,7 +101,8 @@ async fn a_peering_peer_is_dialled_again_after_it_restarts() {
     assert_reaches(&sender, &mut heard).await;
 }
 
-/// A peer that secures with Noise alone, and answers `GET /<n>` with `n` bytes.
+/// A peer that secures with Noise alone, and answers `GET /<n>` with `n` bytes. It resets the
+/// stream of `/reset`, and of `/cut` once the reply has begun, and is long silent at `/slow`.
 async fn http_peer() -> (PeerId, Addr) {
     let mut swarm = SwarmBuilder::with_new_identity()
         .with_tokio()
@@ -109,11 +112,23 @@ async fn http_peer() -> (PeerId, Addr) {
         .unwrap()
         .build();
     let streams = swarm.behaviour().new_control().accept(StreamProtocol::new("/http/1.1")).unwrap();
-    tokio::spawn(streams.for_each(async |(_, mut stream)| {
+    tokio::spawn(streams.for_each_concurrent(None, async |(_, mut stream)| {
         let mut request = [0; 1024];
         let len = stream.read(&mut request).await.unwrap();
         let size = str::from_utf8(&request[5..len]).unwrap().split(' ').next().unwrap();
-        let reply = format!("HTTP/1.1 200 OK\r\n\r\n{}", "x".repeat(size.parse().unwrap()));
+        let size = match size {
+            "reset" => return,
+            "cut" => {
+                let start = b"HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\nx";
+                return stream.write_all(start).await.unwrap();
+            }
+            "slow" => {
+                tokio::time::sleep(SILENCE).await;
+                1
+            }
+            size => size.parse().unwrap(),
+        };
+        let reply = format!("HTTP/1.1 200 OK\r\n\r\n{}", "x".repeat(size));
         _ = stream.write_all(reply.as_bytes()).await;
         _ = stream.close().await;
     }));
@@ -136,6 +151,41 @@ async fn http_runs_over_streams_within_its_limits() {
     assert_eq!(get(&node, peer, &addrs, "/3").await.unwrap(), "xxx");
     assert_eq!(get(&node, peer, &[], "/1000").await.unwrap().len(), 1000);
     assert_eq!(get(&node, peer, &[], "/1001").await.unwrap_err(), CallError::TooLarge(1000));
+}
+
+#[tokio::test]
+async fn only_the_calls_own_limit_ends_a_silence() {
+    let (peer, addr) = http_peer().await;
+    let (node, _) = Node::start(Options { allow_private: true, ..options("none") }).await.unwrap();
+    let (addrs, brief) = ([addr], Duration::from_secs(1));
+    let within = async |timeout| {
+        let reply = node.open(peer, &addrs, "/slow", CallLimits { timeout, ..LIMITS }).await?;
+        reply.into_body().bytes().await
+    };
+    assert_eq!(within(brief).await, Err(CallError::Timeout(brief)));
+    assert_eq!(within(SILENCE + PATIENCE).await.unwrap(), "x");
+}
+
+#[tokio::test]
+async fn a_reset_stream_fails_without_a_timeout_and_spares_the_next() {
+    let (peer, addr) = http_peer().await;
+    let (node, _) = Node::start(Options { allow_private: true, ..options("none") }).await.unwrap();
+    let addrs = [addr];
+    for path in ["/reset", "/cut"].repeat(20) {
+        assert_matches!(get(&node, peer, &addrs, path).await, Err(CallError::Broken(_)), "{path}");
+        assert_eq!(get(&node, peer, &[], "/2").await.unwrap(), "xx");
+    }
+}
+
+#[tokio::test]
+async fn the_one_usable_address_is_dialled_though_it_comes_last() {
+    let (peer, addr) = http_peer().await;
+    let (node, _) = Node::start(Options { allow_private: true, ..options("none") }).await.unwrap();
+    let unsupported = ["http", "tls/sni/a/http", "utp"]
+        .iter()
+        .flat_map(|end| (0..40).map(move |port| format!("/ip4/127.0.0.1/udp/{port}/{end}")));
+    let addrs: Vec<Addr> = unsupported.map(|text| text.parse().unwrap()).chain([addr]).collect();
+    assert_eq!(get(&node, peer, &addrs, "/2").await.unwrap(), "xx");
 }
 
 #[tokio::test]
