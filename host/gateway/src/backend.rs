@@ -4,9 +4,10 @@ use std::{borrow::Cow, fmt, str::FromStr, sync::Arc, time::Instant};
 
 use bytes::Bytes;
 use http::{
-    HeaderValue, Request, Response, StatusCode, Uri, header,
+    HeaderValue, Method, Request, Response, StatusCode, Uri, header,
     uri::{PathAndQuery, Scheme},
 };
+use usher_ipni::lookup::JSON;
 use usher_net::{CallError, CallLimits, Client, Reply};
 
 use crate::{
@@ -57,10 +58,40 @@ impl Backend {
     }
 
     /// Gets `path`, and has `read` take in the body of a 200. A 404 gives `None`.
-    pub(crate) async fn ask<T, F: Future<Output = Result<T, Failure>>>(
+    pub(crate) fn ask<T, F: Future<Output = Result<T, Failure>>>(
         self: &Arc<Self>,
         path: &PathAndQuery,
         accept: &'static str,
+        limits: CallLimits,
+        read: impl FnOnce(Response<Reply>) -> F,
+    ) -> impl Future<Output = Result<Option<T>, Failure>> {
+        let request = move || self.request(path, accept);
+        self.call(request, |status| status == StatusCode::NOT_FOUND, limits, read)
+    }
+
+    /// The same for a question that is posted as JSON. A backend without the route gives `None`.
+    pub(crate) async fn post<T, F: Future<Output = Result<T, Failure>>>(
+        self: &Arc<Self>,
+        path: &PathAndQuery,
+        body: &Bytes,
+        limits: CallLimits,
+        read: impl FnOnce(Response<Reply>) -> F,
+    ) -> Result<Option<T>, Failure> {
+        let request = || {
+            let mut request = self.request(path, JSON).map(|_| body.clone());
+            *request.method_mut() = Method::POST;
+            request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
+            request
+        };
+        // A server that expects no body may refuse it before it looks at the path.
+        let lacks_route = |status: StatusCode| matches!(status.as_u16(), 404 | 405 | 413 | 501);
+        self.call(request, lacks_route, limits, read).await
+    }
+
+    async fn call<T, F: Future<Output = Result<T, Failure>>>(
+        self: &Arc<Self>,
+        request: impl Fn() -> Request<Bytes>,
+        is_miss: impl Fn(StatusCode) -> bool,
         limits: CallLimits,
         read: impl FnOnce(Response<Reply>) -> F,
     ) -> Result<Option<T>, Failure> {
@@ -70,18 +101,18 @@ impl Backend {
         };
         let started = Instant::now();
         let outcome = async {
-            let response = match self.client.open(self.request(path, accept), limits).await {
+            let response = match self.client.open(request(), limits).await {
                 // The backend may have closed an idle connection just as it was reused.
                 Err(CallError::Broken(_)) => {
                     let timeout = limits.timeout.saturating_sub(started.elapsed());
                     let limits = CallLimits { timeout, ..limits };
-                    self.client.open(self.request(path, accept), limits).await?
+                    self.client.open(request(), limits).await?
                 }
                 response => response?,
             };
             match response.status() {
                 StatusCode::OK => read(response).await.map(Some),
-                StatusCode::NOT_FOUND => drain(response.into_body()).await.map(|()| None),
+                status if is_miss(status) => drain(response.into_body()).await.map(|()| None),
                 status => Err(Failure::Status(status)),
             }
         };

@@ -5,6 +5,7 @@
 //!
 //! [`Tally`]: tally::Tally
 
+mod ad_status;
 mod backend;
 mod budget;
 mod directory;
@@ -21,6 +22,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use http::HeaderValue;
 use tokio::{net::TcpListener, task::JoinSet};
+use usher_ipni::find::AdStatusBatch;
 use usher_net::{CancellationToken, ServerLimits};
 
 pub use self::backend::{InvalidOrigin, Origin};
@@ -72,7 +74,7 @@ impl Gateway {
         shutdown: CancellationToken,
     ) {
         let gateway = Arc::new(self);
-        let limits = ServerLimits { max_body: 8 << 10, ..ServerLimits::default() };
+        let limits = ServerLimits { max_body: AdStatusBatch::MAX_LEN, ..ServerLimits::default() };
         let mut background = JoinSet::new();
         if let Some(listener) = metrics {
             let router = usher_net::metrics::router(gateway.metrics.registry.clone());

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use http::{Method, StatusCode, request::Parts};
 use usher_ipni::lookup::{Lookup, Refusal, json_response, other_method_response, text_response};
 
-use crate::{Gateway, lookups, records};
+use crate::{Gateway, ad_status, lookups, records};
 
 const INDEX: &str = "This is an IPNI gateway, run by usher. It answers:
 
@@ -21,7 +21,8 @@ const INDEX: &str = "This is an IPNI gateway, run by usher. It answers:
   /routing/v1/providers/{cid}
   /providers
   /providers/{peer ID}
-  /sync/status/ad/{cid}";
+  /sync/status/ad/{cid}
+  /sync/status/ad (POST)";
 
 /// One handler takes every path, since indexstar's clients may add a final slash to any of them.
 pub(crate) fn router(gateway: Arc<Gateway>) -> Router {
@@ -29,7 +30,10 @@ pub(crate) fn router(gateway: Arc<Gateway>) -> Router {
 }
 
 async fn handle(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
-    let (request, _) = request.into_parts();
+    let (request, body) = request.into_parts();
+    if request.method == Method::POST && request.uri.path().trim_matches('/') == "sync/status/ad" {
+        return Box::pin(ad_status::batch(&gateway, body)).await.map(Body::from);
+    }
     if !matches!(request.method, Method::GET | Method::HEAD) {
         return other_method_response(&request.method, &request.uri).map(Body::from);
     }
@@ -46,7 +50,7 @@ async fn other_path(gateway: &Gateway, request: &Parts) -> http::Response<Bytes>
     match segments[..] {
         ["providers"] => gateway.directory.list(&gateway.options).await,
         ["providers", id] => records::provider(gateway, id).await,
-        ["sync", "status", "ad", ad] => records::ad_status(gateway, ad).await,
+        ["sync", "status", "ad", ad] => ad_status::single(gateway, ad).await,
         ["health"] => json_response(r#"{"status":"ready"}"#),
         [""] => text_response(StatusCode::OK, INDEX),
         // A 404 would tell these clients that the content does not exist.
