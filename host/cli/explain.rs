@@ -73,6 +73,7 @@ pub(crate) fn print_publisher(publisher: &Publisher) {
             text("failing to sync").warning(),
             Some("Check that the indexer can reach the publisher's addresses.".into()),
         ),
+        PublisherState::Incomplete => (text("not fully indexed").warning(), None),
         PublisherState::Short => (
             text(format!("short of its {} holders", publisher.replicas_wanted)).warning(),
             Some("It gets another when it announces, if an indexer can take it.".into()),
@@ -93,6 +94,10 @@ pub(crate) fn print_publisher(publisher: &Publisher) {
         heading("Holders");
         let header = ["indexer", "role", "continues", "multihashes", "lag", "last error"];
         table(Some(header), publisher.holders.iter().map(holder_row));
+    }
+    if publisher.holders.iter().any(|holder| holder.gap.is_some()) {
+        heading("Missing");
+        table(None, publisher.holders.iter().filter_map(gap_rows).flatten());
     }
 }
 
@@ -123,6 +128,15 @@ fn holder_row(holder: &Holder) -> [Text; 6] {
         or_dash(holder.lag.map(|ads| term::count(ads.into(), "ad"))),
         or_dash(holder.last_error.as_ref().map(|error| text(error).bad())),
     ]
+}
+
+fn gap_rows(holder: &Holder) -> Option<[[Text; 2]; 2]> {
+    let gap = holder.gap.as_ref()?;
+    let reason = gap.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    Some([
+        [text(&holder.indexer), text(&gap.summary).warning().and(reason)],
+        [text(""), text(&gap.remedy).dim()],
+    ])
 }
 
 fn print_placement(title: &str, placement: &Placement) {

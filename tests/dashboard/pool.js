@@ -41,6 +41,8 @@ export class Indexer {
   /** What it answers every request with, as a 500. */
   failure = null;
   syncError = undefined;
+  /** Its reply to `/ingest/gaps`. */
+  gaps = [];
   labels = {};
   assigned = new Map();
 
@@ -62,6 +64,7 @@ export class Indexer {
       case "/status": {
         const [CapacityBytes, UsedBytes] = [20 * TIB, Math.round((20 * TIB * this.usage) / 100)];
         const Usher = { CapacityBytes, UsedBytes, FreezeAtPercent: 95, Multihashes: 1e9 };
+        Usher.PublishersWithGaps = this.gaps.length;
         return { ID: this.id, Frozen: this.frozen, Usage: this.usage, Usher };
       }
       case "/ingest/assigned":
@@ -73,6 +76,8 @@ export class Indexer {
           Rate: 2,
           LastError: this.syncError,
         }));
+      case "/ingest/gaps":
+        return this.gaps;
       case "/providers":
         return each(([ID]) => {
           const [info, head] = [{ ID, Addrs: [] }, { "/": HEAD }];

@@ -47,6 +47,32 @@ test("hostile names, labels, errors, addresses and logs stay text", async (t) =>
   await shows("<b>query", "is not a peer ID");
 });
 
+test("a gap shows with its remedy until it is filled, and its reason stays text", async (t) => {
+  const Reason = `${markup("reason")} \`usher forget alpha\``;
+  const gaps = [{ Publisher: peerId(1), Coverage: { MissingAds: 2 }, Reason }];
+  const alpha = await Indexer.start("alpha", { publishers: [1, 2], gaps });
+  const host = await Host.start([alpha]);
+  t.after(() => host.close());
+  const page = await open(t, host, "", { viewport: { width: 360, height: 800 } });
+  const shows = async (name) => {
+    await sees(region(page, name), "2 advertisements", markup("reason"));
+    assert.deepEqual(await region(page, name).locator("code").allTextContents(), [
+      `curl -X POST '${alpha.url}/ingest/sync/${peerId(1)}'`,
+    ]);
+    assert.equal(await page.locator("main").locator("img, b").count(), 0);
+    assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
+  };
+
+  await shows("Needs attention");
+  await link(region(page, "Needs attention"), peerId(1)).click();
+  await shows("Missing");
+  await page.goto(`${host.url}/#/publishers?state=incomplete`);
+  await sees(page.locator("main"), "1 of 2", peerId(1));
+  alpha.gaps = [];
+  await page.goto(host.url);
+  await sees(page.locator("main"), "Nothing needs attention.");
+});
+
 test("the page itself cannot make markup of text, or call elsewhere", async (t) => {
   let calls = 0;
   const elsewhere = await serve((_, response) => response.end(String(++calls)));

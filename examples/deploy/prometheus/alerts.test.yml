@@ -14,6 +14,8 @@ tests:
       - { series: 'usher_indexer_state{indexer="c", state="open"}', values: 1x90 }
       - { series: 'usher_indexer_full_in_seconds{indexer="b"}', values: 3600x90 }
       - { series: 'usher_publishers_waiting', values: 0x90 }
+      - { series: 'usher_publishers_with_gaps', values: 0x90 }
+      - { series: 'usher_indexer_publishers_with_gaps', values: 0x90 }
       - { series: 'usher_concerns{severity="warning"}', values: 1x90 }
       - { series: 'usher_announces_evicted_total', values: 7x90 }
       - { series: 'usher_config_error', values: 0x90 }
@@ -90,6 +92,35 @@ tests:
         eval_time: 85m
         exp_samples:
           - { labels: '{alertname="UsherTooFewOpenIndexers"}', value: 1 }
+
+  - name: a gap that lasts is reported once, and one that is soon filled is not
+    interval: 1m
+    input_series:
+      - { series: 'usher_start_time_seconds', values: 1x90 }
+      - { series: 'usher_publishers_with_gaps{job="usher-host"}', values: 1x20 0x9 2x39 0x19 }
+      - { series: 'usher_indexer_publishers_with_gaps{job="usher-indexer"}', values: 1x20 0x9 2x39 0x19 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 45m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 65m
+        exp_samples:
+          - { labels: '{alertname="UsherContentMissing"}', value: 1 }
+      - expr: *firing
+        eval_time: 75m
+        exp_samples: []
+
+  - name: without a host, an indexer's own count of gaps is reported
+    interval: 1m
+    input_series:
+      - { series: 'usher_indexer_publishers_with_gaps', values: 1x40 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 35m
+        exp_samples:
+          - { labels: '{alertname="UsherContentMissing"}', value: 1 }
+          - { labels: '{alertname="UsherHostAbsent"}', value: 1 }
 
   - name: a bad rollout
     interval: 1m

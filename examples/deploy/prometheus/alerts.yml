@@ -82,6 +82,15 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Every open indexer will be full within a week. Add one.
+      - alert: UsherContentMissing
+        # Only the host knows which gaps of frozen indexers count. Without it, each indexer speaks.
+        expr: |
+          usher_publishers_with_gaps > 0
+          or (usher_indexer_publishers_with_gaps > 0 unless on () usher_publishers_with_gaps)
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "Publishers whose content is partly missing: {{ $value }}. `usher status` says which."
       - alert: UsherIndexerCannotWrite
         expr: usher_indexer_storage_failing == 1
         for: 2m

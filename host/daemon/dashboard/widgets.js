@@ -17,6 +17,8 @@ import { here, param, to } from "./route.js";
  * @property {(row: Row) => number | string} [order] Makes the column one to sort by, least first.
  */
 
+const PEER_ID = /\b((?:12D3Koo|16Uiu2|Qm)[1-9A-HJ-NP-Za-km-z]{44,47})\b/;
+
 /**
  * @type {Record<
  *   Api["IndexerState" | "PublisherState" | "Role" | "Severity" | "Verdict" | "EventKind"],
@@ -27,7 +29,7 @@ import { here, param, to } from "./route.js";
 export const TONES = {
   open: "good", placed: "good", active: "good", chosen: "good",
   cordoned: "warn", draining: "warn", duplicate: "warn", surplus: "warn", short: "warn",
-  failing: "warn", leaving: "warn", warning: "warn", refused: "warn",
+  failing: "warn", incomplete: "warn", leaving: "warn", warning: "warn", refused: "warn",
   offline: "bad", unread: "bad", waiting: "bad", critical: "bad", problem: "bad",
   frozen: "cold", freezing: "cold", handed_off: "cold",
   placing: "busy", moving: "busy", arriving: "busy", moved: "busy", policy: "busy",
@@ -59,6 +61,13 @@ export const indexerLink = (name) => h("a.name", { href: to("indexer", { name })
 /** @param {string} id @param {string} text */
 export const publisherLink = (id, text = shortId(id)) =>
   h("a.id", { href: to("publisher", { id }), title: id }, text);
+
+/** A command is in backticks, and a publisher in one leads to its page. @param {string} text */
+export function withCommands(text) {
+  const withLinks = (/** @type {string} */ command) =>
+    command.split(PEER_ID).map((it, at) => (at % 2 ? publisherLink(it, it) : it));
+  return text.split("`").map((it, at) => (at % 2 ? h("code", withLinks(it)) : it));
+}
 
 /** By the host's clock, which the reader's may not match. @param {Api["Status"]} host */
 export const ago = (host, /** @type {number | null | undefined} */ atMs) =>

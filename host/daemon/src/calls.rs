@@ -70,7 +70,11 @@ impl Caller {
         }
         let is_list = matches!(
             request,
-            Request::Assigned | Request::Preferred | Request::Stats | Request::Providers
+            Request::Assigned
+                | Request::Preferred
+                | Request::Stats
+                | Request::Gaps
+                | Request::Providers
         );
         let limits =
             CallLimits { timeout, max_bytes: if is_list { LIST_BYTES } else { SMALL_BYTES } };
@@ -118,6 +122,7 @@ fn route(request: &Request) -> (Method, String, Bytes) {
         Request::Assigned => get("/ingest/assigned"),
         Request::Preferred => get("/ingest/preferred"),
         Request::Stats => get("/ingest/publishers"),
+        Request::Gaps => get("/ingest/gaps"),
         Request::Providers => get("/providers"),
         Request::AdStatus(ad) => get(&format!("/sync/status/ad/{ad}")),
         Request::Announce(_) => unreachable!("announces go through `Target`"),
@@ -167,6 +172,7 @@ fn decode(request: &Request, reply: &Response<Bytes>) -> serde_json::Result<Repl
         Request::Assigned => Reply::Assigned(list(reply)?),
         Request::Preferred => Reply::Preferred(list(reply)?),
         Request::Stats => Reply::Stats(list(reply)?),
+        Request::Gaps => Reply::Gaps(list(reply)?),
         Request::Providers => Reply::Providers(ProviderInfo::read_list_as(body, summary)?),
         Request::AdStatus(_) => Reply::Indexed(serde_json::from_slice::<AdStatus>(body)?.indexed),
         _ => Reply::Done,

@@ -146,6 +146,7 @@ fn register_host(registry: &mut Registry, status: &Status) {
         ("replication", "Active holders that a publisher should have", status.replication),
         ("publishers", "Publishers known", totals.publishers),
         ("publishers_waiting", "Publishers that cannot be placed yet", totals.waiting),
+        ("publishers_with_gaps", "Publishers whose content is partly missing", totals.with_gaps),
         ("assignments_in_progress", "Not yet settled", totals.queued + totals.in_progress),
         ("announces_owed", "Deliveries still to make", totals.announces_owed),
         ("queue_bytes", "Memory that those take", totals.queue_bytes),

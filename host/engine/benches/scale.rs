@@ -81,7 +81,7 @@ struct Indexer {
 }
 
 fn assignment(publisher: PeerId, continued: Option<PeerId>) -> Assignment {
-    Assignment { publisher, continued, frozen: false, turn: 0 }
+    Assignment { publisher, continued, frozen: false, turn: 0, coverage: Default::default() }
 }
 
 impl Pool {
@@ -176,6 +176,7 @@ impl Pool {
             rate: Some(1.0),
             lag: 0,
             last_error: None,
+            coverage: Default::default(),
         };
         match &call.request {
             Request::Status => {

@@ -1,11 +1,11 @@
 //! What needs an operator, and what they can do about it.
 
-use std::time::Duration;
+use std::{cmp::Reverse, time::Duration};
 
 use usher_ipni::PeerId;
 
 use crate::{
-    Engine, FreezeHold, IndexMap, IndexerView, Phase, Time, Wait,
+    Engine, FreezeHold, Gap, IndexMap, IndexerView, Phase, Time, Wait,
     details::FindUrl,
     outbox::Target,
     pool::Member,
@@ -16,6 +16,7 @@ const FULL_SOON: Duration = Duration::from_hours(7 * 24);
 const FLOOD_MEMORY: Duration = Duration::from_mins(10);
 /// Policies and indexers word their own errors, so there may be any number of different ones.
 const MOST_KINDS_OF_WAIT: usize = 8;
+const MOST_GAPS_NAMED: usize = 5;
 
 /// Something that will not put itself right, or may not.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,6 +80,7 @@ impl Engine {
         let mut concerns: Vec<Concern> = self.indexers().flat_map(indexer_concerns).collect();
         self.waiting_concerns(&mut concerns);
         self.publisher_concerns(&mut concerns);
+        self.gap_concerns(&mut concerns);
         self.host_concerns(&mut concerns);
         concerns.sort_by_key(|concern| concern.severity);
         concerns
@@ -171,6 +173,47 @@ impl Engine {
                 format!("`usher status {}` shows the error.", group.example),
             )
         }));
+    }
+
+    /// These are not critical: most are a publisher's doing, and a real network always has some.
+    fn gap_concerns(&self, concerns: &mut Vec<Concern>) {
+        let mut gaps: Vec<Gap> = self.open_gaps().collect();
+        // Those that nobody is filling come first, then those that failed, and the largest of each.
+        gaps.sort_by_key(|gap @ Gap { coverage, reason, .. }| {
+            let ads = coverage.missing_ads.saturating_add(coverage.skipped_before_upgrade);
+            Reverse((gap.is_frozen(), reason.is_some(), coverage.missing_stretches, ads))
+        });
+        let (named, rest) = gaps.split_at(gaps.len().min(MOST_GAPS_NAMED));
+        for gap in named {
+            let (name, id) = (gap.indexer(), gap.publisher());
+            let frozen = if gap.is_frozen() { ", which is frozen," } else { "" };
+            let reason = gap.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+            let problem = format!("{name}{frozen} lacks content of {id} ({gap}){reason}");
+            concerns.push(concern(Severity::Warning, problem, gap.remedy()));
+        }
+        let rest = Group::by(rest.iter().map(|gap| (gap.indexer(), gap.publisher())));
+        for (slot, member) in self.pool.iter() {
+            let (name, unread) = (member.name(), self.unread_gaps(slot));
+            let list = || format!("`curl {}/ingest/gaps`", member.settings.admin_url);
+            if let Some(group) = rest.get(name) {
+                let more = counted(group.count, "more publisher");
+                concerns.push(concern(
+                    Severity::Warning,
+                    format!("{name} has gaps in the chains of {more}"),
+                    format!("`usher status {}` shows one, and {} all.", group.example, list()),
+                ));
+            }
+            if let Some(error) = member.gap_list.error.as_ref().filter(|_| unread > 0) {
+                let some = counted(unread, "publisher");
+                concerns.push(concern(
+                    Severity::Warning,
+                    format!(
+                        "{name} has gaps in the chains of {some}, but does not list them: {error}"
+                    ),
+                    format!("See what {} answers.", list()),
+                ));
+            }
+        }
     }
 
     fn host_concerns(&self, concerns: &mut Vec<Concern>) {

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use usher_ipni::{
     Addr, Announce, Cid, PeerId,
-    admin::{Assignment, HandoffRequest, PublisherStats, Status},
+    admin::{Assignment, HandoffRequest, PublisherGaps, PublisherStats, Status},
 };
 
 use crate::{
@@ -40,6 +40,8 @@ pub enum Request {
     Preferred,
     /// `GET /ingest/publishers`, for [`Reply::Stats`].
     Stats,
+    /// `GET /ingest/gaps`, for [`Reply::Gaps`].
+    Gaps,
     /// `GET /providers` on a find port, for [`Reply::Providers`].
     Providers,
     /// `GET /sync/status/ad/{cid}` on an ingest port, for [`Reply::Indexed`].
@@ -78,6 +80,8 @@ pub enum Reply {
     Preferred(Vec<PeerId>),
     /// An usher indexer's figures for each publisher.
     Stats(Vec<PublisherStats>),
+    /// What an usher indexer lacks of its chains.
+    Gaps(Vec<PublisherGaps>),
     /// Its provider records, less those that name no publisher.
     Providers(Vec<ProviderSummary>),
     /// Whether it has indexed the advertisement.
@@ -130,6 +134,7 @@ pub(crate) type Outcome = Result<Reply, CallError>;
 pub(crate) enum Purpose {
     Survey(Slot),
     Details { slot: Slot, begun: Tick },
+    Gaps(Slot),
     Delivery(Target, PeerId),
     Attempt(Slot, Key),
     Switch(Slot),
@@ -176,6 +181,7 @@ impl Engine {
             None => {}
             Some(Purpose::Survey(slot)) => self.survey_answered(slot, outcome),
             Some(Purpose::Details { slot, begun }) => self.details_answered(slot, begun, outcome),
+            Some(Purpose::Gaps(slot)) => self.gaps_answered(slot, outcome),
             Some(Purpose::Delivery(target, id)) => self.delivery_answered(target, id, outcome),
             Some(Purpose::Attempt(slot, key)) => self.attempt_answered(slot, key, outcome),
             Some(Purpose::Switch(slot)) => self.switch_answered(slot, outcome),

@@ -155,6 +155,7 @@ impl Engine {
         self.edit(key, |publisher| {
             let Some(holding) = publisher.holding_mut(slot) else { return };
             holding.multihashes = Some(stats.multihashes);
+            holding.inherited = stats.coverage.inherited;
             holding.lag = Some(stats.lag.try_into().unwrap_or(u32::MAX));
             holding.last_error = stats.last_error.as_deref().map(shortened);
             publisher.rate = rate.map(|rate| rate as f32).or(publisher.rate);
@@ -243,6 +244,6 @@ impl Engine {
     }
 }
 
-fn shortened(error: &str) -> Box<str> {
+pub(crate) fn shortened(error: &str) -> Box<str> {
     error[..error.floor_char_boundary(LONGEST_ERROR)].into()
 }

@@ -10,9 +10,9 @@ use usher_decision::{Profile, Stance};
 use usher_ipni::{PeerId, admin::UsherStatus};
 
 use crate::{
-    IndexMap, IndexSet, IndexerSettings, Phase, Time, attempts::Dispatch, delivery::Rebuffs,
-    details::Details, errands::Errands, freezing::Switching, meter::Meter, publishers::Key,
-    survey::Survey,
+    IndexMap, IndexSet, IndexerSettings, Phase, Time, attempts::Dispatch, coverage::GapList,
+    delivery::Rebuffs, details::Details, errands::Errands, freezing::Switching, meter::Meter,
+    publishers::Key, survey::Survey,
 };
 
 /// Names a member. Slots are never reused, so a late reply cannot reach the wrong indexer.
@@ -64,6 +64,7 @@ pub(crate) struct Member {
     pub(crate) load: Load,
     pub(crate) survey: Survey,
     pub(crate) details: Details,
+    pub(crate) gap_list: GapList,
     pub(crate) dispatch: Dispatch,
     pub(crate) rebuffs: Rebuffs,
     /// Go indexers that accepted a handoff from this one, and then did not list the publisher.

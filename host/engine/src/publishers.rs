@@ -62,6 +62,8 @@ pub(crate) struct Holding {
     pub(crate) stint: u32,
     /// For this publisher alone.
     pub(crate) frozen: bool,
+    /// Whether part of the chain may be left to an earlier holder. Go indexers do not say.
+    pub(crate) inherited: bool,
     pub(crate) point: FreezePoint,
     pub(crate) multihashes: Option<u64>,
     pub(crate) lag: Option<u32>,
@@ -87,6 +89,7 @@ impl Holding {
             continued: None,
             stint: 0,
             frozen: false,
+            inherited: true,
             point: FreezePoint::Unread,
             multihashes: None,
             lag: None,

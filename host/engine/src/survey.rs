@@ -283,6 +283,9 @@ impl Engine {
             let same = (holding.continued.as_deref(), holding.stint, holding.frozen)
                 == (entry.continued.as_ref(), entry.turn, entry.frozen);
             holding.as_of = holding.as_of.max(begun);
+            if holding.as_of == begun {
+                holding.inherited = entry.coverage.inherited;
+            }
             if same || holding.as_of > begun {
                 return None;
             }
@@ -296,6 +299,7 @@ impl Engine {
             holding.as_of = begun;
             holding.continued = entry.continued.map(Box::new);
             (holding.stint, holding.frozen) = (entry.turn, entry.frozen);
+            holding.inherited = entry.coverage.inherited;
             holding.point = FreezePoint::Unread;
         });
         // The host's own attempts send the announce when they are settled.
@@ -336,6 +340,7 @@ impl Engine {
 
     fn reading_complete(&mut self, slot: Slot) {
         self.read_details(slot);
+        self.read_gaps(slot);
         self.schedule_verdicts();
         self.advance_switch(slot);
     }

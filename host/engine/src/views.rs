@@ -6,7 +6,7 @@ use usher_decision::{self as facts, IndexerState, Profile, Stance};
 use usher_ipni::{Announce, PeerId};
 
 use crate::{
-    CommandError, Engine, FreezeHold, IndexerSettings, Time, Wait,
+    CommandError, Engine, FreezeHold, Gap, IndexerSettings, Time, Wait,
     marks::Hold,
     outbox::Target,
     pool::{Slot, Standing},
@@ -123,6 +123,8 @@ pub struct HolderView<'a> {
     pub lag: Option<u32>,
     /// Why its last sync failed.
     pub last_error: Option<&'a str>,
+    /// What it lacks of the chain, unless another holder has taken that over.
+    pub gap: Option<Gap<'a>>,
 }
 
 /// What a holder does for a publisher.
@@ -193,6 +195,7 @@ impl<'a> PublisherView<'a> {
                 multihashes: holding.and_then(|holding| holding.multihashes),
                 lag: holding.and_then(|holding| holding.lag),
                 last_error: holding.and_then(|holding| holding.last_error.as_deref()),
+                gap: engine.open_gap(self.key, slot),
             }
         })
     }

@@ -176,6 +176,7 @@ impl<'a> Pool<'a> {
             continued: holding.continued.map(|source| self.indexers[source].id()),
             frozen: holding.frozen,
             turn: if keeps_turns { holding.turn } else { 0 },
+            coverage: Default::default(),
         };
         self.holdings(index).map(assignment).collect()
     }
@@ -187,6 +188,7 @@ impl<'a> Pool<'a> {
             rate: holding.rate.per_second(unix_seconds(self.now)),
             lag: 0,
             last_error: None,
+            coverage: Default::default(),
         };
         self.holdings(index).map(stats).collect()
     }

@@ -4,14 +4,12 @@ import * as api from "../api.js";
 import { h } from "../dom.js";
 import { bytes, count, duration, number, percent, rate } from "../format.js";
 import { to } from "../route.js";
-import { TONES, badge, card, detail, fold, publisherLink, table, tiles } from "../widgets.js";
+import { TONES, badge, card, detail, fold, table, tiles, withCommands } from "../widgets.js";
 import { handoffsCard, latestCard } from "./activity.js";
 import { indexersCard, ingestRate } from "./indexers.js";
 import { policiesCard } from "./policies.js";
 
 /** @import { Api } from "../api.js" */
-
-const PEER_ID = /\b((?:12D3Koo|16Uiu2|Qm)[1-9A-HJ-NP-Za-km-z]{44,47})\b/;
 
 /** @param {Api["Status"]} host */
 export async function overviewPage(host) {
@@ -39,13 +37,6 @@ function attention(concerns) {
     ),
   );
   return card("Needs attention", null, h("ul.concerns", items), more);
-}
-
-/** A command is in backticks, and a publisher in one leads to its page. @param {string} text */
-function withCommands(text) {
-  const withLinks = (/** @type {string} */ command) =>
-    command.split(PEER_ID).map((it, at) => (at % 2 ? publisherLink(it, it) : it));
-  return text.split("`").map((it, at) => (at % 2 ? h("code", withLinks(it)) : it));
 }
 
 /** @param {Api["Status"]} host */

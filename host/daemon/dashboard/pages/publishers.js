@@ -20,6 +20,7 @@ import {
   publisherLink,
   searchBox,
   table,
+  withCommands,
 } from "../widgets.js";
 import { feed } from "./activity.js";
 import { versionName } from "./policies.js";
@@ -35,6 +36,7 @@ const WHOLE_ID = /^\w{46,}$/;
 const STATES = {
   waiting: "It needs a place, and cannot have one yet.",
   failing: "The last sync of an active holder failed.",
+  incomplete: "A holder lacks part of its chain.",
   short:
     "It has too few active holders. It gets another when it announces, if an indexer can take it.",
   surplus: "It has more active holders than it should. Release one with usher move.",
@@ -127,6 +129,7 @@ export async function publisherPage(host) {
   return [
     h("div.title", h("h1.id", id), standing),
     publisher?.holders.length ? holders(publisher) : null,
+    publisher && gaps(publisher),
     h(
       "div.columns.lopsided",
       h(
@@ -177,6 +180,23 @@ function holders(publisher) {
     (it) => it.indexer,
   );
   return card("Holders", detail(`should have ${number(publisher.replicas_wanted)} active`), rows);
+}
+
+/** @param {Api["Publisher"]} publisher */
+function gaps({ holders }) {
+  const lacking = holders.flatMap(({ indexer, gap }) => (gap ? [{ indexer, ...gap }] : []));
+  if (!lacking.length) return null;
+  const rows = table(
+    [
+      { title: "Indexer", cell: (it) => indexerLink(it.indexer) },
+      { title: "Lacks", cell: (it) => it.summary },
+      { title: "Reason", cell: (it) => (it.reason ? h("span.error", it.reason) : "–") },
+      { title: "Remedy", style: "wide", cell: (it) => withCommands(it.remedy) },
+    ],
+    lacking,
+    (it) => it.indexer,
+  );
+  return card("Missing", null, rows);
 }
 
 /** @param {Api["Status"]} host @param {Api["Publisher"]} publisher */

@@ -8,7 +8,7 @@ use usher_engine::{self as engine, CommandError, Engine, HolderView, PublisherVi
 use usher_ipni::PeerId;
 
 use super::{Answer, HostState};
-use crate::api::{Holder, Publisher, PublisherPage, PublisherQuery, PublisherState, Role};
+use crate::api::{Gap, Holder, Publisher, PublisherPage, PublisherQuery, PublisherState, Role};
 use crate::host::Host;
 
 const DEFAULT_PAGE: usize = 100;
@@ -123,6 +123,14 @@ fn describe_holder(engine: &Engine, holder: HolderView) -> Holder {
         multihashes: holder.multihashes,
         lag: holder.lag,
         last_error: holder.last_error.map(str::to_owned),
+        gap: holder.gap.map(|gap| Gap {
+            missing_ads: gap.coverage.missing_ads,
+            missing_stretches: gap.coverage.missing_stretches,
+            skipped_before_upgrade: gap.coverage.skipped_before_upgrade,
+            summary: gap.to_string(),
+            reason: gap.reason.map(str::to_owned),
+            remedy: gap.remedy(),
+        }),
     }
 }
 
@@ -141,6 +149,8 @@ fn state(view: PublisherView) -> PublisherState {
         PublisherState::Surplus
     } else if view.holders().any(is_failing) {
         PublisherState::Failing
+    } else if view.holders().any(|it| it.gap.is_some()) {
+        PublisherState::Incomplete
     } else if view.replicas() < view.replicas_wanted() {
         PublisherState::Short
     } else {

@@ -121,6 +121,7 @@ fn totals(engine: &Engine, announces_accepted: u64) -> Totals {
     Totals {
         publishers: totals.publishers as u64,
         waiting: totals.waiting as u64,
+        with_gaps: engine.publishers_with_gaps() as u64,
         queued: totals.queued as u64,
         in_progress: totals.in_progress as u64,
         announces_accepted,

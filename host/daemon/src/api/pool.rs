@@ -60,6 +60,9 @@ pub struct Totals {
     pub publishers: u64,
     /// Publishers that need a place and cannot have one yet.
     pub waiting: u64,
+    /// Publishers of whose chain some holder lacks a part.
+    #[serde(default)]
+    pub with_gaps: u64,
     /// Publishers in line for the policy.
     pub queued: u64,
     /// Assignments, handoffs and releases not yet settled.

@@ -75,6 +75,8 @@ pub enum PublisherState {
     Surplus,
     /// The last sync of an active holder failed.
     Failing,
+    /// A holder lacks part of its chain.
+    Incomplete,
     /// It has fewer active holders than it should, and none is being sought.
     Short,
     /// It has the holders that it should.
@@ -98,6 +100,25 @@ pub struct Holder {
     pub lag: Option<u32>,
     /// Why its last sync failed.
     pub last_error: Option<String>,
+    /// What it lacks of the chain, unless another holder has taken that over.
+    pub gap: Option<Gap>,
+}
+
+/// Content that a publisher advertised, and that one holder lacks.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Gap {
+    /// Advertisements whose entries are not all stored.
+    pub missing_ads: u64,
+    /// Stretches of the chain that are not indexed, of unknown length.
+    pub missing_stretches: u32,
+    /// Advertisements that a release before 0.3 skipped.
+    pub skipped_before_upgrade: u64,
+    /// Those three in words.
+    pub summary: String,
+    /// The latest failure to fetch any of it, if anything has failed.
+    pub reason: Option<String>,
+    /// What to do. Commands are in backticks.
+    pub remedy: String,
 }
 
 /// What a holder does for a publisher.

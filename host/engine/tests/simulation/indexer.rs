@@ -6,7 +6,10 @@ use std::collections::BTreeMap;
 use usher_engine::{CallError, ProviderSummary, Reply, Request, Time};
 use usher_ipni::{
     PeerId,
-    admin::{ALREADY_ASSIGNED, Assignment, HandoffRequest, PublisherStats, Status, UsherStatus},
+    admin::{
+        ALREADY_ASSIGNED, Assignment, Coverage, HandoffRequest, PublisherGaps, PublisherStats,
+        Status, UsherStatus,
+    },
 };
 
 use crate::names::{Ad, Pub, ad_of, address};
@@ -30,6 +33,7 @@ pub struct Indexer {
     /// The publishers that it has become active for, until the checker takes them.
     pub activated: Vec<Pub>,
     pub provider_reads: u32,
+    pub gap_reads: u32,
 }
 
 #[derive(Default)]
@@ -43,6 +47,9 @@ pub struct Chain {
     pub provider: Option<Pub>,
     /// Whether its announces are refused, though it is assigned.
     pub blocked: bool,
+    /// usher: what it says that it lacks, which has no bearing on `indexed`.
+    pub gaps: Coverage,
+    pub gap_reason: Option<String>,
     record: Option<Record>,
     /// Go: where a walk stops. It outlives the provider's record and data.
     processed: u128,
@@ -56,6 +63,8 @@ pub struct Record {
     last_ad: Ad,
     pub frozen_at: Ad,
     time: Time,
+    /// What a handoff passes on between usher indexers.
+    missing_ads: u64,
 }
 
 /// What a request may need from beyond the indexer.
@@ -86,6 +95,7 @@ impl Indexer {
             chains: BTreeMap::new(),
             activated: vec![],
             provider_reads: 0,
+            gap_reads: 0,
         }
     }
 
@@ -118,6 +128,7 @@ impl Indexer {
         let mut record = chain.record?;
         if self.kind == Kind::Usher {
             record.frozen_at = if self.is_active(publisher) { 0 } else { chain.resume };
+            record.missing_ads = chain.gaps.missing_ads;
         }
         Some(record)
     }
@@ -138,7 +149,9 @@ impl Indexer {
         match request {
             Request::Status => return Ok(Reply::Status(self.status())),
             Request::Assigned => {
-                let list = self.chains.values().filter_map(|chain| chain.assignment);
+                let list = self.chains.iter().filter_map(|(&publisher, chain)| {
+                    Some(Assignment { coverage: self.coverage(publisher), ..chain.assignment? })
+                });
                 return Ok(Reply::Assigned(list.collect()));
             }
             Request::Preferred => {
@@ -147,6 +160,10 @@ impl Indexer {
                 return Ok(Reply::Preferred(shown.map(Pub::id).collect()));
             }
             Request::Stats if is_usher => return Ok(Reply::Stats(self.stats())),
+            Request::Gaps if is_usher => {
+                self.gap_reads += 1;
+                return Ok(Reply::Gaps(self.gaps()));
+            }
             Request::Providers => {
                 self.provider_reads += 1;
                 return Ok(Reply::Providers(self.providers()));
@@ -197,7 +214,7 @@ impl Indexer {
             }
             Request::Freeze => self.freeze(),
             Request::Unfreeze(resume) if is_usher => self.unfreeze(resume, around),
-            Request::Stats | Request::FreezePublisher(_) | Request::Unfreeze(_) => {
+            Request::Stats | Request::Gaps | Request::FreezePublisher(_) | Request::Unfreeze(_) => {
                 return refuse(404, "404 page not found");
             }
         }
@@ -272,8 +289,9 @@ impl Indexer {
         } else {
             let Some(source) = around.source else { return refuse(500, "") };
             self.take_on(publisher, ask.frozen_id, ask.turn);
-            if let Some(Record { frozen_at, .. }) = source {
+            if let Some(Record { frozen_at, missing_ads, .. }) = source {
                 let chain = self.chain(publisher);
+                chain.gaps.missing_ads = missing_ads;
                 chain.record.get_or_insert_default().time = around.now;
                 chain.resume = if frozen_at > 0 { frozen_at } else { chain.resume };
             }
@@ -283,7 +301,8 @@ impl Indexer {
     }
 
     fn take_on(&mut self, publisher: Pub, continued: Option<PeerId>, turn: u32) {
-        let assignment = Assignment { publisher: publisher.id(), continued, frozen: false, turn };
+        let (id, coverage) = (publisher.id(), Coverage::default());
+        let assignment = Assignment { publisher: id, continued, frozen: false, turn, coverage };
         self.chain(publisher).assignment = Some(assignment);
         self.activated.extend((!self.frozen).then_some(publisher));
     }
@@ -322,6 +341,7 @@ impl Indexer {
             capacity_bytes: 1_000,
             used_bytes: (self.usage * 10.0) as u64,
             freeze_at_percent: Some(95.0),
+            publishers_with_gaps: self.gaps().len() as u64,
             ..UsherStatus::default()
         });
         Status { frozen: self.frozen, id: self.id, usage: self.usage, usher }
@@ -334,8 +354,26 @@ impl Indexer {
             rate: Some(f64::from(publisher.0 + 1)),
             lag: 0,
             last_error: None,
+            coverage: self.coverage(publisher),
         };
         self.publishers(|chain| chain.assignment.is_some()).into_iter().map(stats).collect()
+    }
+
+    fn gaps(&self) -> Vec<PublisherGaps> {
+        let entry = |publisher: Pub| PublisherGaps {
+            publisher: publisher.id(),
+            frozen: !self.is_active(publisher),
+            coverage: self.coverage(publisher),
+            reason: self.chains[&publisher].gap_reason.clone(),
+        };
+        let lacking = self.publishers(|chain| chain.assignment.is_some() && chain.gaps.has_gaps());
+        lacking.into_iter().map(entry).collect()
+    }
+
+    fn coverage(&self, publisher: Pub) -> Coverage {
+        let chain = &self.chains[&publisher];
+        let inherited = span(0, chain.resume) & !chain.indexed != 0;
+        Coverage { inherited: inherited && self.kind == Kind::Usher, ..chain.gaps }
     }
 
     fn providers(&self) -> Vec<ProviderSummary> {

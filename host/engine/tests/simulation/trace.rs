@@ -41,7 +41,7 @@ impl Trace {
 
 pub fn is_poll(request: &Request) -> bool {
     use Request::*;
-    matches!(request, Status | Assigned | Preferred | Stats | Providers)
+    matches!(request, Status | Assigned | Preferred | Stats | Gaps | Providers)
 }
 
 pub fn subject(request: &Request) -> Option<Pub> {
@@ -55,7 +55,7 @@ pub fn subject(request: &Request) -> Option<Pub> {
         | FreezePublisher(id)
         | Resync(id, _)
         | RemoveProvider(id) => Some(Pub::of(id)),
-        Status | Assigned | Preferred | Stats | Providers | Freeze | Unfreeze(_) => None,
+        Status | Assigned | Preferred | Stats | Gaps | Providers | Freeze | Unfreeze(_) => None,
     }
 }
 

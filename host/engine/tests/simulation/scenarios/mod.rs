@@ -3,6 +3,7 @@
 
 mod commands;
 mod config;
+mod coverage;
 mod delivery;
 mod floods;
 mod freezing;
