@@ -5,7 +5,8 @@ use std::path::Path;
 use anyhow::{Context, bail};
 use tokio::signal::unix::{SignalKind, signal};
 use usher_demo::story::{
-    CORDON_AT_PERCENT, Chapter, Demo, FREEZE_AT_PERCENT, INDEXERS, PolicyFile, Sample, Scene,
+    CORDON_AT_PERCENT, Chapter, Demo, FAILING_PERCENT, FREEZE_AT_PERCENT, INDEXERS, PolicyFile,
+    Sample, Scene,
 };
 use usher_sandbox::read_module;
 
@@ -17,7 +18,8 @@ const SECOND_POLICY: &str = "balanced";
 /// Run a whole pool on this machine, with nothing to set up
 ///
 /// It starts a host, three indexers, a gateway and some made-up publishers on free loopback ports,
-/// and shows an indexer fill up and hand its publishers off. Ctrl-C stops and deletes it all.
+/// and shows an indexer fill up and hand its publishers off, and a flaky publisher indexed in full.
+/// Ctrl-C stops and deletes it all.
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Play the story once with a policy swap, check every multihash, and exit
@@ -64,7 +66,7 @@ async fn play(check: bool) -> anyhow::Result<()> {
         return demo.idle().await;
     }
     demo.swap_policy().await?;
-    heading("5. Every multihash is checked");
+    heading("6. Every multihash is checked");
     let audit = demo.audit().await?;
     let (found, gone) = (term::number(audit.found as u64), term::number(audit.gone as u64));
     step(text("✓ ").good().and(format!("all {found} that are published are found, once each")));
@@ -88,7 +90,7 @@ fn introduce(demo: &Demo) {
 fn invite(demo: &Demo, usher: &Path) {
     let (usher, admin) = (quoted(usher), &demo.host.admin);
     let swap = format!("cp {} {}", quoted(&demo.other_policy_path), quoted(&demo.policy_path));
-    heading("4. Your turn, in another terminal");
+    heading("5. Your turn, in another terminal");
     for (what, command) in [
         ("Look up a multihash:", format!("curl {}", demo.sample_url().unwrap_or_default())),
         ("See the pool:", format!("{usher} status --admin {admin}")),
@@ -129,6 +131,24 @@ fn show(scene: Scene) {
             let line = text("✓ ").good().and(format!("{what:<29}{outcome}"));
             step(line.and(text(holders.join(" and ")).bold()));
         }
+        Scene::SetAside { missing, reason } => {
+            step(text("✓ ").good().and("its newest content is found: nothing waits for the rest"));
+            let reason = reason.map(|reason| format!(" “{reason}”")).unwrap_or_default();
+            step(
+                text(format!("the host reports {missing} missing"))
+                    .warning()
+                    .and(text(reason).dim()),
+            );
+        }
+        Scene::FullyIndexed { ads, tally } => {
+            step("the publisher serves those entries again");
+            let failed = format!("{} of {} requests failed", tally.failures, tally.requests);
+            step(
+                text("✓ ")
+                    .good()
+                    .and(format!("all {ads} advertisements are found, though {failed}")),
+            );
+        }
     }
 }
 
@@ -150,8 +170,14 @@ fn open(chapter: Chapter) {
             "3. Lookups work on both sides of the freeze",
             "The gateway asks every indexer, and merges what they say of archive's content.".into(),
         ),
+        Chapter::Flaky => (
+            "4. A flaky publisher is indexed in full",
+            format!(
+                "It fails {FAILING_PERCENT}% of requests, and withholds one advertisement's entries."
+            ),
+        ),
         Chapter::Swap => (
-            "4. The placement policy is swapped",
+            "5. The placement policy is swapped",
             format!("{SECOND_POLICY}.wasm is copied over the policy file, with no restart."),
         ),
     };

@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use usher_ipni::admin::{Assignment, Status};
+use usher_ipni::admin::{Assignment, PublisherGaps, Status};
 
 use crate::{Port, Process, get_json, process::command};
 
@@ -162,6 +162,11 @@ impl Indexer {
     /// The publishers that it lists as assigned.
     pub async fn assigned(&self) -> anyhow::Result<Vec<Assignment>> {
         get_json(&format!("{}/ingest/assigned", self.admin.url())).await
+    }
+
+    /// What it lacks of those publishers' chains.
+    pub async fn gaps(&self) -> anyhow::Result<Vec<PublisherGaps>> {
+        get_json(&format!("{}/ingest/gaps", self.admin.url())).await
     }
 }
 

@@ -3,6 +3,7 @@
 //! `usher demo` is made of these parts, and so are the end-to-end tests. Everything listens on
 //! loopback, and is stopped when dropped.
 
+mod flaky;
 mod lab;
 mod port;
 mod probe;
@@ -12,6 +13,7 @@ pub mod story;
 mod stub;
 
 pub use self::{
+    flaky::{Failure, Flakiness, Tally},
     lab::{Gateway, Host, Indexer, Lab},
     port::Port,
     probe::{call, eventually, get_json, lookup},

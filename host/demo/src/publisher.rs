@@ -19,7 +19,10 @@ use usher_ipni::{
 };
 use usher_net::{CancellationToken, ServerLimits};
 
-use crate::probe::{call, successful};
+use crate::{
+    Flakiness, flaky,
+    probe::{call, successful},
+};
 
 /// How many multihashes Go's publisher puts in a chunk.
 const CHUNK_LEN: usize = 16_384;
@@ -76,15 +79,34 @@ struct Served {
 impl Publisher {
     /// Starts serving an empty chain.
     pub async fn start(name: &str) -> anyhow::Result<Self> {
+        Self::start_with(name, |listener, served| {
+            let route = format!("{}/{{name}}", chain::PATH);
+            let router = Router::new().route(&route, get(serve)).with_state(served);
+            usher_net::serve(listener, router, ServerLimits::default(), CancellationToken::new())
+        })
+        .await
+    }
+
+    /// The same, as if behind a proxy that fails the requests which `flakiness` chooses.
+    pub async fn start_flaky(name: &str, flakiness: &Flakiness) -> anyhow::Result<Self> {
+        Self::start_with(name, |listener, served| {
+            flaky::serve(listener, flakiness.clone(), move |path| {
+                let name = path.strip_prefix(chain::PATH).and_then(|rest| rest.strip_prefix('/'));
+                serve(State(served.clone()), Path(name.unwrap_or_default().to_owned()))
+            })
+        })
+        .await
+    }
+
+    async fn start_with<F: Future<Output = ()> + Send + 'static>(
+        name: &str,
+        server: impl FnOnce(TcpListener, Arc<Mutex<Served>>) -> F,
+    ) -> anyhow::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let addr = Addr::http(listener.local_addr()?);
         let served = Arc::default();
-        let route = format!("{}/{{name}}", chain::PATH);
-        let router = Router::new().route(&route, get(serve)).with_state(Arc::clone(&served));
-        let server =
-            usher_net::serve(listener, router, ServerLimits::default(), CancellationToken::new());
-        let key = Self::key_of(name);
-        Ok(Self { name: name.to_owned(), key, addr, served, server: tokio::spawn(server) })
+        let server = tokio::spawn(server(listener, Arc::clone(&served)));
+        Ok(Self { name: name.to_owned(), key: Self::key_of(name), addr, served, server })
     }
 
     /// The key that a publisher or provider of this name has. Anyone can work it out.

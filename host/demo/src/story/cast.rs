@@ -12,15 +12,19 @@ pub(super) struct Actor {
 }
 
 impl Actor {
-    pub(super) async fn start(name: &str, multihashes_per_ad: usize) -> anyhow::Result<Self> {
-        let publisher = Publisher::start(name).await?;
-        Ok(Self { publisher, live: Vec::new(), removed: Vec::new(), multihashes_per_ad })
+    pub(super) fn new(publisher: Publisher, multihashes_per_ad: usize) -> Self {
+        Self { publisher, live: Vec::new(), removed: Vec::new(), multihashes_per_ad }
+    }
+
+    /// Adds a batch of content to the chain, and tells nobody.
+    pub(super) fn add_batch(&mut self) {
+        let context = format!("batch-{}", self.live.len() + self.removed.len() + 1);
+        self.live.push(self.publisher.add(&context, self.multihashes_per_ad));
     }
 
     /// Advertises a new batch of content.
     pub(super) async fn publish(&mut self, host: &Host) -> anyhow::Result<()> {
-        let context = format!("batch-{}", self.live.len() + self.removed.len() + 1);
-        self.live.push(self.publisher.add(&context, self.multihashes_per_ad));
+        self.add_batch();
         self.publisher.announce(&host.announce.url()).await
     }
 

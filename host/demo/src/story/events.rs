@@ -55,8 +55,26 @@ struct Version {
 
 #[derive(Deserialize)]
 struct Explanation {
+    publisher: Option<PublisherStatus>,
     /// Newest first.
     decisions: Vec<Decision>,
+}
+
+#[derive(Deserialize)]
+struct PublisherStatus {
+    holders: Vec<Holder>,
+}
+
+#[derive(Deserialize)]
+struct Holder {
+    gap: Option<Gap>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Gap {
+    pub(super) missing_ads: u64,
+    pub(super) summary: String,
+    pub(super) reason: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -129,6 +147,13 @@ impl Events {
         .await
     }
 
+    /// What the host says that a holder lacks of this publisher's chain.
+    pub(super) async fn gap_of(&self, id: PeerId) -> anyhow::Result<Option<Gap>> {
+        let publisher =
+            self.explanation(id).await?.publisher.context("the host does not know it")?;
+        Ok(publisher.holders.into_iter().find_map(|holder| holder.gap))
+    }
+
     async fn scene(&mut self, event: Event, actors: &[Actor]) -> Scene {
         let name_of = |id: PeerId| {
             let actor = actors.iter().find(|actor| actor.publisher.id() == id);
@@ -154,8 +179,11 @@ impl Events {
     }
 
     async fn last_decision(&self, id: PeerId) -> anyhow::Result<Decision> {
-        let explanation: Explanation = get_json(&format!("{}/publishers/{id}", self.api)).await?;
-        explanation.decisions.into_iter().next().context("no decision is logged")
+        self.explanation(id).await?.decisions.into_iter().next().context("no decision is logged")
+    }
+
+    async fn explanation(&self, id: PeerId) -> anyhow::Result<Explanation> {
+        get_json(&format!("{}/publishers/{id}", self.api)).await
     }
 }
 

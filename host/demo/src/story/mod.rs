@@ -6,6 +6,7 @@
 mod audit;
 mod cast;
 mod events;
+mod flaky;
 
 use std::{
     fs,
@@ -19,9 +20,9 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 use usher_ipni::{PeerId, base58};
 
-pub use self::audit::Audit;
+pub use self::{audit::Audit, flaky::FAILING_PERCENT};
 use self::{cast::Actor, events::Events};
-use crate::{Gateway, Host, Indexer, Lab, eventually};
+use crate::{Gateway, Host, Indexer, Lab, Publisher, Tally, eventually};
 
 /// The indexers and their capacities. The first is outgrown in about ten seconds.
 pub const INDEXERS: [(&str, &str); 3] =
@@ -74,6 +75,20 @@ pub enum Scene {
         /// The indexers that have it.
         holders: Vec<String>,
     },
+    /// The flaky publisher's newest content is found, and the host reports an older gap.
+    SetAside {
+        /// How much is missing, in the host's words.
+        missing: String,
+        /// Why, in the indexer's.
+        reason: Option<String>,
+    },
+    /// All of its content is found, and the host reports no gap.
+    FullyIndexed {
+        /// How many advertisements that is.
+        ads: usize,
+        /// How many of its requests failed at random.
+        tally: Tally,
+    },
 }
 
 /// The parts of the story, in order.
@@ -85,6 +100,8 @@ pub enum Chapter {
     Freeze,
     /// Lookups succeed on both sides of the freeze point.
     Lookups,
+    /// A publisher fails requests at random, and withholds one advertisement for a while.
+    Flaky,
     /// The placement policy is replaced.
     Swap,
 }
@@ -187,7 +204,9 @@ impl Demo {
         (self.show)(Scene::Chapter(Chapter::Freeze));
         self.outgrow_first_indexer().await?;
         (self.show)(Scene::Chapter(Chapter::Lookups));
-        self.look_across_the_freeze().await
+        self.look_across_the_freeze().await?;
+        (self.show)(Scene::Chapter(Chapter::Flaky));
+        self.index_a_flaky_publisher().await
     }
 
     /// Replaces the policy file, and has a new publisher placed by the new policy.
@@ -237,7 +256,7 @@ impl Demo {
     }
 
     async fn introduce(&mut self, name: &str, size: usize) -> anyhow::Result<PeerId> {
-        let mut actor = Actor::start(name, size).await?;
+        let mut actor = Actor::new(Publisher::start(name).await?, size);
         actor.publish(&self.host).await?;
         let id = actor.publisher.id();
         self.actors.push(actor);
@@ -245,7 +264,8 @@ impl Demo {
     }
 
     async fn introduce_newcomer(&mut self) -> anyhow::Result<PeerId> {
-        let number = self.actors.len() + 1 - PUBLISHERS.len();
+        // The flaky publisher is no newcomer, so the first is number 1.
+        let number = self.actors.len() - PUBLISHERS.len();
         self.introduce(&format!("newcomer-{number}"), 10).await
     }
 
