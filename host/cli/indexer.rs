@@ -1,10 +1,11 @@
 //! `usher indexer`
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use usher_indexer::{Indexer, Multiaddr, Options};
+use usher_indexer::{Delegates, Indexer, Multiaddr, Options};
 use usher_ipni::PeerId;
 use usher_net::{ListenAddr, shutdown_signal};
 
@@ -51,6 +52,15 @@ pub(crate) struct Args {
     /// Do not ingest these publishers, nor return these providers (repeatable)
     #[arg(long, value_name = "ID", value_delimiter = ',')]
     block: Vec<PeerId>,
+    /// Let only these publishers advertise in a provider's name (repeatable)
+    ///
+    /// `PROVIDER=` allows none but the provider itself. `others` stands for every provider that is
+    /// not named.
+    #[arg(long, value_name = "PROVIDER=ID,...", value_parser = parse_delegates)]
+    publishers_for: Vec<(Option<PeerId>, HashSet<PeerId>)>,
+    /// How long a publisher may be silent in the middle of a request
+    #[arg(long, value_name = "TIME", default_value = "90s", value_parser = parse_interval)]
+    request_timeout: Duration,
     /// Ask a publisher for its head after this long without news
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = parse_interval)]
     poll_interval: Duration,
@@ -64,6 +74,14 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let shutdown = shutdown_signal()?;
+    let mut delegates = Delegates::default();
+    for (provider, publishers) in args.publishers_for {
+        let allowed = match provider {
+            Some(provider) => delegates.by_provider.entry(provider).or_default(),
+            None => delegates.otherwise.get_or_insert_default(),
+        };
+        allowed.extend(publishers);
+    }
     let mut indexer = Indexer::start(Options {
         data: args.data,
         listen_find: args.listen_find,
@@ -79,6 +97,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         allow_private_publishers: args.allow_private_publishers,
         allow: args.allow.into_iter().collect(),
         block: args.block.into_iter().collect(),
+        delegates,
+        request_timeout: args.request_timeout,
         poll_interval: args.poll_interval,
     })
     .await?;
@@ -86,6 +106,14 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     shutdown.cancelled().await;
     indexer.close_ports().await;
     Ok(())
+}
+
+fn parse_delegates(text: &str) -> Result<(Option<PeerId>, HashSet<PeerId>), String> {
+    let id = |text: &str| text.parse().map_err(|error| format!("{text:?} is {error}"));
+    let (provider, publishers) = text.split_once('=').ok_or("write PROVIDER=ID,ID or PROVIDER=")?;
+    let provider = Some(provider.trim()).filter(|name| !name.eq_ignore_ascii_case("others"));
+    let publishers = publishers.split(',').map(str::trim).filter(|text| !text.is_empty());
+    Ok((provider.map(id).transpose()?, publishers.map(id).collect::<Result<_, _>>()?))
 }
 
 fn parse_threshold(text: &str) -> Result<f64, &'static str> {

@@ -4,12 +4,13 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use roaring::RoaringTreemap;
+use tokio_util::sync::CancellationToken;
 use tracing::info;
+use usher_ledger::{Query, ValueId};
 
+use crate::database::Database;
 use crate::disk::file_system;
-use crate::ledger::Ledger;
-use crate::node::Shared;
-use crate::store::{Result, Upkeep, ValueId};
+use crate::store::{Result, Upkeep};
 
 const IDLE_PAUSE: Duration = Duration::from_millis(250);
 const FAULT_PAUSE: Duration = Duration::from_secs(5);
@@ -21,23 +22,23 @@ const DEAD_SHARE_WHEN_FROZEN: f64 = 0.02;
 const MIN_DEAD: u64 = 1000;
 /// After a sweep, the next waits this many times as long as it took.
 const SWEEP_REST: u32 = 4;
-const GRAVES_PER_COMMIT: usize = 4096;
+const VALUES_PER_COMMIT: usize = 4096;
 
-pub(crate) fn checkpoint(shared: &Shared) {
+pub(crate) fn checkpoint(database: &Database, stopping: &CancellationToken) {
     let mut upkeep = Upkeep::new();
-    repeat(shared, || upkeep.checkpoint_step(&shared.store));
+    repeat(database, stopping, || upkeep.checkpoint_step(&database.store));
 }
 
-pub(crate) fn merge(shared: &Shared) {
+pub(crate) fn merge(database: &Database, stopping: &CancellationToken) {
     let mut upkeep = Upkeep::new();
-    repeat(shared, || upkeep.merge_step(&shared.store));
+    repeat(database, stopping, || upkeep.merge_step(&database.store));
 }
 
-pub(crate) fn sweep(shared: &Shared) {
+pub(crate) fn sweep(database: &Database, stopping: &CancellationToken) {
     let mut not_before = Instant::now();
-    repeat(shared, || {
+    repeat(database, stopping, || {
         let started = Instant::now();
-        if started >= not_before && sweep_if_worthwhile(shared)? {
+        if started >= not_before && sweep_if_worthwhile(database, stopping)? {
             not_before = Instant::now() + SWEEP_REST * started.elapsed();
         }
         Ok(false)
@@ -45,12 +46,16 @@ pub(crate) fn sweep(shared: &Shared) {
 }
 
 /// Runs `step` until the node stops, pausing whenever it finds nothing to do.
-fn repeat(shared: &Shared, mut step: impl FnMut() -> Result<bool>) {
+fn repeat(
+    database: &Database,
+    stopping: &CancellationToken,
+    mut step: impl FnMut() -> Result<bool>,
+) {
     let mut not_before = Instant::now();
-    while !shared.stopping.is_cancelled() {
+    while !stopping.is_cancelled() {
         let worked = Instant::now() >= not_before
             && step().unwrap_or_else(|fault| {
-                shared.disk.report(&shared.store, &fault);
+                database.disk.report(&database.store, &fault);
                 not_before = Instant::now() + FAULT_PAUSE;
                 false
             });
@@ -60,8 +65,8 @@ fn repeat(shared: &Shared, mut step: impl FnMut() -> Result<bool>) {
     }
 }
 
-fn sweep_if_worthwhile(shared: &Shared) -> Result<bool> {
-    let store = &shared.store;
+fn sweep_if_worthwhile(database: &Database, stopping: &CancellationToken) -> Result<bool> {
+    let store = &database.store;
     let node = store.node()?;
     let dead_share = node.dead as f64 / (node.live + node.dead) as f64;
     let enough = if node.frozen.is_some() { DEAD_SHARE_WHEN_FROZEN } else { DEAD_SHARE };
@@ -74,13 +79,13 @@ fn sweep_if_worthwhile(shared: &Shared) -> Result<bool> {
     }
 
     let before = store.bytes();
-    let dead: RoaringTreemap = store.graves().map_ok(|id| id.0).try_collect()?;
-    if !store.sweep(dead.clone(), || !shared.stopping.is_cancelled())? {
+    let dead: RoaringTreemap = store.removed_values().map_ok(|id| id.0).try_collect()?;
+    if !store.sweep(dead.clone(), || !stopping.is_cancelled())? {
         return Ok(false);
     }
-    for swept in &dead.iter().map(ValueId).chunks(GRAVES_PER_COMMIT) {
+    for swept in &dead.iter().map(ValueId).chunks(VALUES_PER_COMMIT) {
         let swept = swept.collect_vec();
-        futures::executor::block_on(shared.writer.submit(|txn| txn.forget_swept(swept)))?;
+        futures::executor::block_on(database.writer.submit(|txn| txn.forget_removed(swept)))?;
     }
     info!(multihashes = node.dead, before, after = store.bytes(), "swept out removed content");
     Ok(true)

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use usher_ipni::PeerId;
+use usher_ledger::Delegates;
 use usher_net::ListenAddr;
 use usher_p2p::Multiaddr;
 
@@ -39,6 +40,10 @@ pub struct Options {
     pub allow: HashSet<PeerId>,
     /// Publishers not to ingest, and providers to leave out of lookups.
     pub block: HashSet<PeerId>,
+    /// Who may publish in another's name.
+    pub delegates: Delegates,
+    /// How long a publisher may be silent in the middle of a request.
+    pub request_timeout: Duration,
     /// How long a publisher may be quiet before it is asked for its head.
     pub poll_interval: Duration,
 }
@@ -69,6 +74,8 @@ impl Options {
             allow_private_publishers: false,
             allow: HashSet::new(),
             block: HashSet::new(),
+            delegates: Delegates::default(),
+            request_timeout: Duration::from_secs(90),
             poll_interval: Duration::from_secs(3600),
         }
     }

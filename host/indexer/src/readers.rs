@@ -1,11 +1,7 @@
 //! The threads on which requests read the store, so that one kind cannot hold up another.
 
-use std::sync::Arc;
-
 use tokio::sync::Semaphore;
 use usher_net::Crew;
-
-use crate::node::Shared;
 
 /// Who reads.
 #[derive(Clone, Copy)]
@@ -49,14 +45,14 @@ impl Default for Readers {
     }
 }
 
-impl Reading {
+impl Readers {
     pub(crate) async fn run<T: Send + 'static>(
-        self,
-        shared: &Arc<Shared>,
-        read: impl FnOnce(&Shared) -> T + Send + 'static,
+        &self,
+        reading: Reading,
+        read: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Busy> {
-        let (line, shared) = (&shared.readers.0[self as usize], shared.clone());
+        let line = &self.0[reading as usize];
         let _place = line.places.try_acquire().map_err(|_| Busy)?;
-        Ok(line.crew.run(move || read(&shared)).await)
+        Ok(line.crew.run(read).await)
     }
 }

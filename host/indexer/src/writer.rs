@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{oneshot, watch};
 use tracing::warn;
+use usher_ledger::{Query, Txn};
 
 use crate::disk::Disk;
-use crate::ledger::{Ledger, Txn};
 use crate::now;
-use crate::store::{Error, Result, Store};
+use crate::store::{Error, Posting, Result, Store};
 
 /// Flushing more often than this would cost more than it gains anyone.
 const MIN_COMMIT_INTERVAL: Duration = Duration::from_millis(2);
@@ -49,11 +49,11 @@ impl Writer {
         change: F,
     ) -> impl Future<Output = Result<R>> + Send + use<R, F>
     where
-        F: FnOnce(&mut Txn<'_>) -> Result<R> + Send + 'static,
+        F: FnOnce(&mut Txn<'_>) -> usher_ledger::Result<R> + Send + 'static,
     {
         let (sender, receiver) = oneshot::channel();
         _ = self.jobs.send(Box::new(move |txn| {
-            let result = change(txn);
+            let result = change(txn).map_err(Error::from);
             let status = result.as_ref().map(|_| ()).map_err(Error::clone);
             (status, Box::new(move |committed| _ = sender.send(committed.and(result))))
         }));
@@ -88,7 +88,7 @@ impl Writer {
     /// Freezes the node if it is full. With no jobs, that is all it does.
     pub(crate) fn commit_group(&self, store: &Store, disk: &Disk, jobs: impl Iterator<Item = Job>) {
         let mut replies = Vec::new();
-        let mut txn = Txn::new(store, now());
+        let mut txn = Txn::new(store, now().as_secs());
         let committed = gather(&mut txn, store, disk, jobs, &mut replies);
         let committed = committed.and_then(|()| self.commit(store, txn));
         if let Err(fault) = &committed {
@@ -96,9 +96,9 @@ impl Writer {
         }
         if disk.take_ran_out() {
             store.folder.spend_reserve();
-            let mut txn = Txn::new(store, now());
+            let mut txn = Txn::new(store, now().as_secs());
             let reason = format!("the disk of {} is full", store.folder.path().display());
-            _ = txn.freeze(reason).and_then(|_| self.commit(store, txn));
+            _ = txn.freeze(reason).map(|()| self.commit(store, txn));
         }
         if let Ok(node) = store.node() {
             let was_frozen = *self.frozen.borrow();
@@ -111,12 +111,13 @@ impl Writer {
     }
 
     fn commit(&self, store: &Store, txn: Txn<'_>) -> Result<()> {
-        if txn.batch.is_empty() {
+        if txn.writes.records.is_empty() {
             return Ok(());
         }
-        let step = u64::from(txn.revises_results);
+        let step = u64::from(txn.writes.revises_results);
+        let batch = txn.writes.into();
         self.revision.fetch_add(step, SeqCst);
-        let committed = store.commit(txn.batch);
+        let committed = store.commit(batch);
         self.revision.fetch_add(step, SeqCst);
         committed
     }
@@ -133,15 +134,16 @@ fn gather(
     let usage = disk.quick_usage(store).ok();
     let mut ran = Ok(());
     loop {
-        let pending = size_of_val(&txn.batch.postings[..]) as u64;
+        let postings = txn.writes.posting_count();
+        let pending = (postings * size_of::<Posting>()) as u64;
         if usage.is_some_and(|usage| disk.is_full(usage.plus(pending)))
             && txn.node().is_ok_and(|node| node.frozen.is_none())
             && let Some(reason) = disk.fullness(store, pending)
         {
-            ran = ran.and(txn.freeze(reason).map(|_| ()));
+            ran = ran.and(txn.freeze(reason).map_err(Error::from));
         }
-        let has_room = txn.batch.postings.len() < MAX_GROUP_POSTINGS
-            && txn.batch.records.len() < MAX_GROUP_RECORDS;
+        let has_room =
+            postings < MAX_GROUP_POSTINGS && txn.writes.records.len() < MAX_GROUP_RECORDS;
         // A job that fails may have made half of its changes, so the whole group fails with it.
         let Some(job) = (ran.is_ok() && has_room).then(|| jobs.next()).flatten() else {
             return ran;

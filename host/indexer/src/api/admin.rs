@@ -16,12 +16,13 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tracing::info;
 use usher_ipni::admin::{HandoffRequest, PublisherStats, Status, UnfreezeRequest, UsherStatus};
-use usher_ipni::{Addr, PeerId};
+use usher_ipni::find::check_ad_cid;
+use usher_ipni::{Addr, Cid, PeerId};
+use usher_ledger::{Chain, Query as _, Refusal, SyncOrder, Txn};
 
-use super::{Failure, Node, Param, Reply, Router};
+use super::{Api, Failure, Node, Param, Reply, Router};
 use super::{bad_request, health, json, json_unless_empty, metrics};
-use crate::ledger::{Chain, Ledger, Refusal, Txn};
-use crate::node::Shared;
+use crate::database::Database;
 use crate::readers::Reading;
 use crate::sync::Rejection;
 use crate::{now, store};
@@ -40,6 +41,8 @@ pub(crate) fn router() -> Router {
         .route("/ingest/handoff/{publisher}", post(handoff))
         .route("/ingest/freeze/{publisher}", put(freeze_publisher))
         .route("/ingest/sync/{publisher}", post(sync))
+        .route("/markadprocessed/{provider}", put(mark_processed))
+        .route("/ingest/gaps", get(gaps))
         .route("/ingest/publishers", get(publishers))
         .route("/ingest/publishers/{publisher}", get(publisher))
         .route("/telemetry/providers", get(rates))
@@ -62,25 +65,25 @@ async fn refuse_web_pages(request: Request, next: Next) -> Reply {
 }
 
 /// The state of an indexer that is in a pool.
-struct Pooled(Arc<Shared>);
+struct Pooled(Arc<Api>);
 
-impl FromRequestParts<Arc<Shared>> for Pooled {
+impl FromRequestParts<Arc<Api>> for Pooled {
     type Rejection = Failure;
 
-    async fn from_request_parts(_: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Failure> {
+    async fn from_request_parts(_: &mut Parts, api: &Arc<Api>) -> Result<Self, Failure> {
         let why = "this indexer is not in a pool; start it with --use-assigner";
-        let pooled = shared.options.use_assigner.then(|| Self(shared.clone()));
+        let pooled = api.options.use_assigner.then(|| Self(api.clone()));
         pooled.ok_or_else(|| Failure(StatusCode::SERVICE_UNAVAILABLE, why.into()))
     }
 }
 
-async fn status(State(shared): Node) -> Reply {
-    let Shared { store, disk, .. } = &*shared;
+async fn status(State(api): Node) -> Reply {
+    let Database { store, disk, .. } = &*api.database;
     let (node, usage) = (store.node()?, disk.usage(store).ok());
     let fault = disk.fault().map(|fault| format!("{}: {fault}", store.folder.path().display()));
     Ok(json(&Status {
         frozen: node.frozen.is_some(),
-        id: shared.id,
+        id: api.id,
         usage: usage.map_or(-1.0, |usage| usage.percent()),
         usher: Some(UsherStatus {
             capacity_bytes: usage.map_or(0, |usage| usage.capacity),
@@ -89,18 +92,19 @@ async fn status(State(shared): Node) -> Reply {
             multihashes: node.live,
             full: disk.fullness(store, 0),
             error: fault,
-            publishers_with_gaps: 0,
+            publishers_with_gaps: api.read(Reading::Admin, |api| api.store().count_gaps()).await??
+                as u64,
         }),
     }))
 }
 
-async fn freeze(State(shared): Node) -> Done {
-    shared.writer.submit(|txn| txn.freeze("it was asked to".into())).await?;
+async fn freeze(State(api): Node) -> Done {
+    api.database.writer.submit(|txn| txn.freeze("it was asked to".into())).await?;
     Ok(())
 }
 
-async fn unfreeze(State(shared): Node, body: Bytes) -> Done {
-    let resume: Option<HashSet<PeerId>> = match (shared.options.use_assigner, body.is_empty()) {
+async fn unfreeze(State(api): Node, body: Bytes) -> Done {
+    let resume: Option<HashSet<PeerId>> = match (api.options.use_assigner, body.is_empty()) {
         (false, _) => None,
         (true, false) => Some(parse::<UnfreezeRequest>(&body)?.resume.into_iter().collect()),
         (true, true) => {
@@ -110,80 +114,78 @@ async fn unfreeze(State(shared): Node, body: Bytes) -> Done {
             ));
         }
     };
-    if let Some(why) = shared.disk.fullness(&shared.store, 0) {
+    if let Some(why) = api.database.disk.fullness(api.store(), 0) {
         return Err(Failure(StatusCode::CONFLICT, format!("cannot unfreeze: {why}")));
     }
-    let unfrozen = shared.writer.submit(move |txn| txn.unfreeze(resume.as_ref()));
+    let unfrozen = api.database.writer.submit(move |txn| txn.unfreeze(resume.as_ref()));
     // Syncs must start even if the caller hangs up.
     let resumed = tokio::spawn(async move {
         let resumed = unfrozen.await?;
         info!(publishers = resumed.len(), "unfrozen");
-        resumed.into_iter().for_each(|publisher| shared.restart_sync(publisher));
-        _ = shared.store.folder.keep_reserve();
+        resumed.into_iter().for_each(|publisher| api.scheduler.wake(publisher));
+        _ = api.store().folder.keep_reserve();
         Ok(())
     });
     resumed.await.map_err(|_| store::Error::Closed)?
 }
 
-async fn assigned(Pooled(shared): Pooled) -> Reply {
-    list_chains(shared, |_, chain| Ok(chain.assignment())).await
+async fn assigned(Pooled(api): Pooled) -> Reply {
+    list_chains(api, |_, chain| Ok(chain.assignment())).await
 }
 
 /// Publishers that were once ingested here, which cost least to assign here again.
-async fn preferred(Pooled(shared): Pooled) -> Reply {
-    list_chains(shared, |shared, chain| {
-        let is_idle = chain.assignment().is_none() && chain.head.is_some();
-        Ok((is_idle && shared.options.allows(chain.publisher)).then_some(chain.publisher))
+async fn preferred(Pooled(api): Pooled) -> Reply {
+    list_chains(api, |api, chain| {
+        let is_idle = !chain.is_assigned() && chain.has_place();
+        Ok((is_idle && api.options.allows(chain.publisher())).then_some(chain.publisher()))
     })
     .await
 }
 
 async fn list_chains<T: serde::Serialize + 'static>(
-    shared: Arc<Shared>,
-    entry: fn(&Shared, &Chain) -> store::Result<Option<T>>,
+    api: Arc<Api>,
+    entry: fn(&Api, &Chain) -> store::Result<Option<T>>,
 ) -> Reply {
-    Reading::Admin
-        .run(&shared, move |shared| {
-            let entries = shared.store.chains().map(|chain| entry(shared, &chain?));
-            let entries: Vec<T> = entries.flatten_ok().try_collect()?;
-            Ok(json_unless_empty(&entries, entries.is_empty()))
-        })
-        .await?
+    api.read(Reading::Admin, move |api| {
+        let entries = api.store().chains().map(|chain| entry(api, &chain?));
+        let entries: Vec<T> = entries.flatten_ok().try_collect()?;
+        Ok(json_unless_empty(&entries, entries.is_empty()))
+    })
+    .await?
 }
 
-async fn assign(Pooled(shared): Pooled, Param(publisher): Param<PeerId>) -> Done {
-    check_allowed(&shared, publisher)?;
-    Ok(shared.change_chain(publisher, Shared::wake, move |txn| txn.assign(publisher)).await??)
+async fn assign(Pooled(api): Pooled, Param(publisher): Param<PeerId>) -> Done {
+    check_allowed(&api, publisher)?;
+    Ok(api.scheduler.change(publisher, move |txn| txn.assign(publisher)).await??)
 }
 
-async fn unassign(Pooled(shared): Pooled, Param(publisher): Param<PeerId>) -> Done {
-    let done =
-        shared.change_chain(publisher, Shared::restart_sync, move |txn| txn.unassign(publisher));
+async fn unassign(Pooled(api): Pooled, Param(publisher): Param<PeerId>) -> Done {
+    let done = api.scheduler.change(publisher, move |txn| txn.unassign(publisher));
     Ok(done.await??)
 }
 
-async fn freeze_publisher(Pooled(shared): Pooled, Param(publisher): Param<PeerId>) -> Done {
+async fn freeze_publisher(Pooled(api): Pooled, Param(publisher): Param<PeerId>) -> Done {
     let freeze = move |txn: &mut Txn<'_>| txn.freeze_publisher(publisher);
-    Ok(shared.change_chain(publisher, Shared::restart_sync, freeze).await??)
+    Ok(api.scheduler.change(publisher, freeze).await??)
 }
 
-async fn handoff(Pooled(shared): Pooled, Param(publisher): Param<PeerId>, body: Bytes) -> Done {
+async fn handoff(Pooled(api): Pooled, Param(publisher): Param<PeerId>, body: Bytes) -> Done {
     let request: HandoffRequest = parse(&body)?;
-    check_allowed(&shared, publisher)?;
-    if let Some(refusal) = Refusal::of_handoff(&shared.store, publisher)? {
+    check_allowed(&api, publisher)?;
+    if let Some(refusal) = Refusal::of_handoff(api.store(), publisher)? {
         return Err(refusal.into());
     }
-    let mut dossier = None;
-    if request.frozen_id != Some(shared.id) {
+    let mut state = None;
+    if request.frozen_id != Some(api.id) {
         let origin = origin(&request.frozen_url)?;
-        dossier = Some(shared.sources.dossier(&origin, publisher).await.map_err(|error| {
+        state = Some(api.sources.state(&origin, publisher).await.map_err(|error| {
             // Not 502, which a host takes for a proxy's word that this indexer is not answering.
             let why = format!("cannot read the source {origin}: {error:#}");
             Failure(StatusCode::INTERNAL_SERVER_ERROR, why)
         })?);
     }
-    let take_over = move |txn: &mut Txn<'_>| txn.take_over(publisher, &request, dossier);
-    Ok(shared.change_chain(publisher, Shared::restart_sync, take_over).await??)
+    let take_over = move |txn: &mut Txn<'_>| txn.take_over(publisher, &request, state);
+    Ok(api.scheduler.change(publisher, take_over).await??)
 }
 
 /// As in Go, any path is dropped, and a bare host is taken to be plain HTTP.
@@ -207,16 +209,16 @@ struct SyncQuery {
 }
 
 async fn sync(
-    State(shared): Node,
+    State(api): Node,
     Param(publisher): Param<PeerId>,
     Query(SyncQuery { depth, resync }): Query<SyncQuery>,
     body: Bytes,
 ) -> Result<StatusCode, Failure> {
-    check_allowed(&shared, publisher)?;
+    check_allowed(&api, publisher)?;
     let addr = (!body.is_empty()).then(|| parse::<Addr>(&body)).transpose()?;
     let addr = addr.and_then(|addr| addr.split_peer().0);
-    let pooled = shared.options.use_assigner;
-    if !pooled && addr.is_none() && shared.store.chain(publisher)?.is_none() {
+    let pooled = api.options.use_assigner;
+    if !pooled && addr.is_none() && api.store().chain(publisher)?.is_none() {
         return Err(bad_request("the publisher is unknown; send its multiaddr as a JSON string"));
     }
     let depth = (!depth.is_empty()).then(|| depth.parse::<i64>()).transpose();
@@ -227,51 +229,81 @@ async fn sync(
         "false" | "f" | "0" | "" => false,
         _ => return Err(bad_request("resync must be true or false")),
     };
-    let wanted = shared.change_chain(publisher, Shared::restart_sync, move |txn| {
-        txn.want_sync(publisher, addr, depth, resync, pooled)
+    let wanted = api.scheduler.change(publisher, move |txn| {
+        txn.order_sync(publisher, SyncOrder { addr, depth, resync }, pooled)
     });
     wanted.await?.map_err(Rejection::from)?;
     Ok(StatusCode::ACCEPTED)
 }
 
-async fn publishers(State(shared): Node) -> Reply {
-    Reading::Admin
-        .run(&shared, |shared| {
-            let chains = shared.store.chains().filter_ok(|chain| !chain.is_stranger());
-            let all: Vec<_> = chains.map(|chain| publisher_stats(shared, &chain?)).try_collect()?;
-            Ok(json(&all))
-        })
-        .await?
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct MarkQuery {
+    cid: String,
 }
 
-async fn publisher(State(shared): Node, Param(publisher): Param<PeerId>) -> Reply {
+/// Go takes a provider. A publisher does too, as its first sync may be stuck before any provider.
+async fn mark_processed(
+    State(api): Node,
+    Param(id): Param<PeerId>,
+    Query(MarkQuery { cid }): Query<MarkQuery>,
+) -> Done {
+    let chain = api.store().chain(id)?.filter(|chain| !chain.is_stranger());
+    let publisher = match chain {
+        Some(chain) => Some(chain.publisher()),
+        None => api.store().provider(id)?.and_then(|info| Some(info.publisher?.id)),
+    };
+    let unknown = || Failure(StatusCode::NOT_FOUND, "provider not known to this indexer".into());
+    let publisher = publisher.ok_or_else(unknown)?;
+    let ad: Cid = cid.parse().map_err(|_| bad_request("give the advertisement as ?cid=…"))?;
+    let ad = check_ad_cid(ad).map_err(bad_request)?;
+    api.scheduler.change(publisher, move |txn| txn.mark_processed(publisher, ad)).await??;
+    info!(%publisher, %ad, "marked as processed");
+    Ok(())
+}
+
+async fn gaps(State(api): Node) -> Reply {
+    Ok(json(&api.read(Reading::Admin, |api| api.store().gaps()).await??))
+}
+
+async fn publishers(State(api): Node) -> Reply {
+    api.read(Reading::Admin, |api| {
+        let chains = api.store().chains().filter_ok(|chain| !chain.is_stranger());
+        let all: Vec<_> = chains.map(|chain| publisher_stats(api, &chain?)).try_collect()?;
+        Ok(json(&all))
+    })
+    .await?
+}
+
+async fn publisher(State(api): Node, Param(publisher): Param<PeerId>) -> Reply {
     let unknown = || Failure(StatusCode::NOT_FOUND, "publisher not known to this indexer".into());
-    Ok(json(&publisher_stats(&shared, &shared.store.chain(publisher)?.ok_or_else(unknown)?)?))
+    Ok(json(&publisher_stats(&api, &api.store().chain(publisher)?.ok_or_else(unknown)?)?))
 }
 
-fn publisher_stats(shared: &Shared, chain: &Chain) -> store::Result<PublisherStats> {
+fn publisher_stats(api: &Api, chain: &Chain) -> store::Result<PublisherStats> {
+    let error = api.scheduler.activity.error(chain.publisher()).map(|(error, _)| error);
     Ok(PublisherStats {
-        publisher: chain.publisher,
-        multihashes: shared.store.held(chain)?,
-        rate: chain.rate(&shared.store.node()?, now()),
-        lag: chain.queue.len,
-        last_error: shared.activity.error(chain.publisher).map(|(error, _)| error),
-        coverage: Default::default(),
+        publisher: chain.publisher(),
+        multihashes: api.store().held(chain)?,
+        rate: chain.rate(&api.store().node()?, now().as_secs()),
+        lag: chain.lag(),
+        last_error: error.or_else(|| chain.gap_reason().map(String::from)),
+        coverage: chain.coverage(),
     })
 }
 
-async fn rates(State(shared): Node) -> Response {
-    let rates = BTreeMap::from_iter(shared.activity.read_rates(None));
+async fn rates(State(api): Node) -> Response {
+    let rates = BTreeMap::from_iter(api.scheduler.activity.read_rates(None));
     json_unless_empty(&rates, rates.is_empty())
 }
 
-async fn rate(State(shared): Node, Param(provider): Param<PeerId>) -> Response {
-    let rate = shared.activity.read_rates(Some(provider)).pop().map(|(_, rate)| rate);
+async fn rate(State(api): Node, Param(provider): Param<PeerId>) -> Response {
+    let rate = api.scheduler.activity.read_rates(Some(provider)).pop().map(|(_, rate)| rate);
     json_unless_empty(&rate, rate.is_none())
 }
 
-fn check_allowed(shared: &Shared, publisher: PeerId) -> Done {
-    if shared.options.allows(publisher) { Ok(()) } else { Err(Rejection::Blocked.into()) }
+fn check_allowed(api: &Api, publisher: PeerId) -> Done {
+    if api.options.allows(publisher) { Ok(()) } else { Err(Rejection::Blocked.into()) }
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {

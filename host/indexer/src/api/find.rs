@@ -4,82 +4,77 @@ use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::handler::Handler;
-use axum::routing::{MethodRouter, get};
+use axum::routing::{MethodRouter, get, post};
 use http::{Method, StatusCode, Uri};
 use usher_ipni::PeerId;
 use usher_ipni::find::{ProviderInfo, Stats};
 use usher_ipni::lookup::{Lookup, ROUTES, other_method_response};
+use usher_ledger::{Chain, HandoffState, Query};
 
-use super::{Failure, Node, Param, Reply, Router, ad_status, health, json, respond};
-use crate::ledger::{Chain, Dossier, Ledger, provider_info, provider_infos};
-use crate::lookup;
-use crate::node::Shared;
+use super::{Api, Failure, Node, Param, Reply, Router, ad_status, health, json, respond};
 use crate::readers::Reading;
 
 pub(crate) fn router() -> Router {
     let router = Router::new()
         .route("/providers", readable(providers))
         .route("/providers/{provider}", readable(provider))
-        .route("/handoff/{publisher}", readable(dossier))
-        .route("/sync/status/ad/{cid}", readable(ad_status))
+        .route("/handoff/{publisher}", readable(handoff_state))
+        .route("/sync/status/ad/{cid}", readable(ad_status::one))
+        .route("/sync/status/ad", post(ad_status::batch))
         .route("/stats", readable(stats))
         .route("/health", readable(health));
     ROUTES.into_iter().fold(router, |router, route| router.route(route, readable(look_up)))
 }
 
 /// A route that web pages may call.
-fn readable<T: 'static>(handler: impl Handler<T, Arc<Shared>>) -> MethodRouter<Arc<Shared>> {
+fn readable<T: 'static>(handler: impl Handler<T, Arc<Api>>) -> MethodRouter<Arc<Api>> {
     get(handler)
         .fallback(async |method: Method, uri: Uri| respond(other_method_response(&method, &uri)))
 }
 
-async fn look_up(State(shared): Node, request: Request) -> Reply {
+async fn look_up(State(api): Node, request: Request) -> Reply {
     let lookup = match Lookup::from_request(request.uri(), request.headers()) {
         Ok(lookup) => lookup,
         Err(refusal) => return Ok(respond(refusal.response())),
     };
-    let answer = lookup::find::<Failure>(&shared, lookup).await?;
-    if answer.is_empty() { &shared.requests.misses } else { &shared.requests.hits }.inc();
+    let answer = api.lookups.find::<Failure>(&api.readers, lookup).await?;
+    if answer.is_empty() { &api.misses } else { &api.hits }.inc();
     Ok(respond(answer.finish()))
 }
 
-async fn providers(State(shared): Node) -> Reply {
-    Reading::Scan
-        .run(&shared, |shared| {
-            let is_listed =
-                |chain: &Chain| !shared.options.use_assigner || chain.assignment().is_some();
-            let mut infos = provider_infos(&shared.store, is_listed)?;
-            infos.iter_mut().for_each(|info| add_error(shared, info));
-            Ok(json(&infos))
-        })
-        .await?
+async fn providers(State(api): Node) -> Reply {
+    api.read(Reading::Scan, |api| {
+        let is_listed = |chain: &Chain| !api.options.use_assigner || chain.is_assigned();
+        let mut infos = api.store().providers(is_listed)?;
+        infos.iter_mut().for_each(|info| add_error(api, info));
+        Ok(json(&infos))
+    })
+    .await?
 }
 
-async fn provider(State(shared): Node, Param(id): Param<PeerId>) -> Reply {
-    Reading::Scan
-        .run(&shared, move |shared| {
-            let info =
-                provider_info(&shared.store, id)?.filter(|_| !shared.options.block.contains(&id));
-            let mut info =
-                info.ok_or(Failure(StatusCode::NOT_FOUND, "provider not found".into()))?;
-            add_error(shared, &mut info);
-            Ok(json(&info))
-        })
-        .await?
+async fn provider(State(api): Node, Param(id): Param<PeerId>) -> Reply {
+    api.read(Reading::Scan, move |api| {
+        let info = api.store().provider(id)?.filter(|_| !api.options.block.contains(&id));
+        let mut info = info.ok_or(Failure(StatusCode::NOT_FOUND, "provider not found".into()))?;
+        add_error(api, &mut info);
+        Ok(json(&info))
+    })
+    .await?
 }
 
-fn add_error(shared: &Shared, info: &mut ProviderInfo) {
-    let error = info.publisher.as_ref().and_then(|publisher| shared.activity.error(publisher.id));
-    (info.last_error, info.last_error_time) = error.unzip();
+fn add_error(api: &Api, info: &mut ProviderInfo) {
+    let error =
+        info.publisher.as_ref().and_then(|publisher| api.scheduler.activity.error(publisher.id));
+    if error.is_some() {
+        (info.last_error, info.last_error_time) = error.unzip();
+    }
 }
 
-async fn dossier(State(shared): Node, Param(publisher): Param<PeerId>) -> Reply {
-    Reading::Scan
-        .run(&shared, move |shared| Ok(json(&Dossier::of(&shared.store, publisher)?)))
-        .await?
+async fn handoff_state(State(api): Node, Param(publisher): Param<PeerId>) -> Reply {
+    api.read(Reading::Scan, move |api| Ok(json(&HandoffState::of(api.store(), publisher)?))).await?
 }
 
-async fn stats(State(shared): Node) -> Reply {
-    let live = shared.store.node()?.live;
+async fn stats(State(api): Node) -> Reply {
+    let live = api.store().node()?.live;
     Ok(json(&Stats { entries_estimate: live, entries_count: live }))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::extract::State;
 use axum::response::Response;
-use axum::routing::{get, put};
+use axum::routing::{get, post, put};
 use bytes::Bytes;
 use http::StatusCode;
 use usher_ipni::{Announce, PeerId};
@@ -12,7 +12,6 @@ use usher_ipni::{Announce, PeerId};
 use super::{Failure, Node, Param, Reply, Router};
 use super::{ad_status, bad_request, health, json_unless_empty};
 use crate::readers::Reading;
-use crate::sync;
 
 pub(crate) fn router() -> Router {
     let announce = put(announce).options(async || StatusCode::OK);
@@ -21,25 +20,25 @@ pub(crate) fn router() -> Router {
         .route("/ingest/announce", announce)
         .route("/sync/status", get(statuses))
         .route("/sync/status/{publisher}", get(status))
-        .route("/sync/status/ad/{cid}", get(ad_status))
+        .route("/sync/status/ad/{cid}", get(ad_status::one))
+        .route("/sync/status/ad", post(ad_status::batch))
         .route("/health", get(health))
 }
 
-async fn announce(State(shared): Node, body: Bytes) -> Result<StatusCode, Failure> {
-    sync::announce(&shared, Announce::from_http(&body).map_err(bad_request)?).await?;
+async fn announce(State(api): Node, body: Bytes) -> Result<StatusCode, Failure> {
+    api.scheduler.announce(Announce::from_http(&body).map_err(bad_request)?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn statuses(State(shared): Node) -> Reply {
-    Reading::Scan
-        .run(&shared, |shared| {
-            let statuses = BTreeMap::from_iter(shared.activity.statuses(None));
-            Ok(json_unless_empty(&statuses, statuses.is_empty()))
-        })
-        .await?
+async fn statuses(State(api): Node) -> Reply {
+    api.read(Reading::Scan, |api| {
+        let statuses = BTreeMap::from_iter(api.scheduler.activity.statuses(None));
+        Ok(json_unless_empty(&statuses, statuses.is_empty()))
+    })
+    .await?
 }
 
-async fn status(State(shared): Node, Param(publisher): Param<PeerId>) -> Response {
-    let status = shared.activity.statuses(Some(publisher)).pop().map(|(_, status)| status);
+async fn status(State(api): Node, Param(publisher): Param<PeerId>) -> Response {
+    let status = api.scheduler.activity.statuses(Some(publisher)).pop().map(|(_, status)| status);
     json_unless_empty(&status, status.is_none())
 }

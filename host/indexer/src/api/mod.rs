@@ -1,9 +1,11 @@
 //! The three HTTP ports: find, ingest and admin.
 
+mod ad_status;
 mod admin;
 mod find;
 mod ingest;
 mod metrics;
+mod state;
 
 use std::fmt::Display;
 use std::str::FromStr;
@@ -13,23 +15,21 @@ use axum::body::Body;
 use axum::extract::{FromRequestParts, Path, State};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use http::header::{CACHE_CONTROL, RETRY_AFTER};
+use http::header::RETRY_AFTER;
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
 use serde::Serialize;
-use usher_ipni::Cid;
 use usher_ipni::lookup::{json_response, text_response};
+use usher_ledger::Refusal;
 
-pub(crate) use self::metrics::Requests;
+pub(crate) use self::state::Api;
 pub(crate) use self::{admin::router as admin, find::router as find, ingest::router as ingest};
-use crate::ledger::{self, Refusal};
-use crate::node::Shared;
-use crate::readers::{Busy, Reading};
+use crate::readers::Busy;
 use crate::store;
 use crate::sync::Rejection;
 
-type Router = axum::Router<Arc<Shared>>;
-type Node = State<Arc<Shared>>;
+type Router = axum::Router<Arc<Api>>;
+type Node = State<Arc<Api>>;
 type Reply = Result<Response, Failure>;
 
 /// A reply that says in plain text why a request was not carried out.
@@ -70,16 +70,6 @@ async fn health() -> Response {
     respond(text_response(StatusCode::OK, concat!("ready usher ", env!("CARGO_PKG_VERSION"))))
 }
 
-async fn ad_status(State(shared): Node, Param(ad): Param<Cid>) -> Reply {
-    if !matches!(ad.codec(), Cid::DAG_JSON | Cid::DAG_CBOR) {
-        return Err(bad_request("not the CID of an advertisement, which is dag-json or dag-cbor"));
-    }
-    let status = move |shared: &Shared| ledger::ad_status(&shared.store, ad);
-    let mut response = json(&Reading::Point.run(&shared, status).await??);
-    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    Ok(response)
-}
-
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let mut response = respond(text_response(self.0, self.1));
@@ -93,6 +83,12 @@ impl IntoResponse for Failure {
 impl From<store::Error> for Failure {
     fn from(error: store::Error) -> Self {
         Self(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+    }
+}
+
+impl From<usher_ledger::Error> for Failure {
+    fn from(error: usher_ledger::Error) -> Self {
+        store::Error::from(error).into()
     }
 }
 

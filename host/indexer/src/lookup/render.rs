@@ -1,14 +1,15 @@
 //! The results of a value as JSON, remembered until something changes them.
 
+use std::collections::HashSet;
 use std::hash::Hash;
 use std::sync::Arc;
 
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
+use usher_ipni::PeerId;
+use usher_ledger::{Author, Profile, Query, Result, ValueId};
 
-use crate::ledger::{Author, Profile, results_of};
-use crate::node::Shared;
-use crate::store::{Result, ValueId};
+use crate::database::Database;
 
 const USUAL_ENTRY_BYTES: u64 = 400;
 /// What an entry costs besides its key and value.
@@ -20,6 +21,8 @@ pub(super) type Lines = Arc<str>;
 pub(super) struct Renderer {
     lines: Memory<ValueId, Lines>,
     profiles: Memory<Author, Arc<Profile>>,
+    /// Providers to leave out.
+    blocked: HashSet<PeerId>,
 }
 
 /// Each entry has the writer's revision at which it was read, and is replaced if read at another.
@@ -41,19 +44,19 @@ impl<K> Weighter<K, (u64, Arc<Profile>)> for Size {
 }
 
 impl Renderer {
-    pub(super) fn new(cache_bytes: u64) -> Self {
+    pub(super) fn new(cache_bytes: u64, blocked: HashSet<PeerId>) -> Self {
         let for_profiles = cache_bytes / 6;
-        Self { lines: cache(cache_bytes - for_profiles), profiles: cache(for_profiles) }
+        Self { lines: cache(cache_bytes - for_profiles), profiles: cache(for_profiles), blocked }
     }
 
-    pub(super) fn lines(&self, shared: &Shared, id: ValueId) -> Result<Lines> {
-        let revision = shared.writer.revision();
+    pub(super) fn lines(&self, database: &Database, id: ValueId) -> Result<Lines> {
+        let revision = database.writer.revision();
         let profile_of = |author| {
-            remembered(&self.profiles, revision, author, || Profile::of(&shared.store, author))
+            remembered(&self.profiles, revision, author, || Profile::of(&database.store, author))
         };
         remembered(&self.lines, revision, id, || {
-            let results = results_of(&shared.store, id, profile_of)?;
-            let is_shown = |id| !shared.options.block.contains(id);
+            let results = database.store.results(id, profile_of)?;
+            let is_shown = |id| !self.blocked.contains(id);
             let mut lines = String::new();
             // Extended providers go with the provider that named them.
             if results.first().is_some_and(|main| is_shown(&main.provider.id)) {

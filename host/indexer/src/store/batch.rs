@@ -15,10 +15,6 @@ pub(crate) struct Batch {
 type Change<'a> = (&'a [u8], Option<&'a [u8]>);
 
 impl Batch {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.records.is_empty() && self.postings.is_empty()
-    }
-
     pub(super) fn encode_after(&self, head: Vec<u8>) -> Vec<u8> {
         let records: Vec<Change<'_>> =
             self.records.iter().map(|(key, value)| (&**key, value.as_deref())).collect();

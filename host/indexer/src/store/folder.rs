@@ -11,7 +11,7 @@ use usher_ipni::Keypair;
 use super::{Hasher, SHARDS};
 
 const FORMAT_NAME: &str = "usher indexer store ";
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 const RESERVE_BYTES: usize = 256 << 10;
 /// What a new folder may hold besides hidden files: a file system's own, and a set-up's.
 const HARMLESS_NAMES: [&str; 4] = ["lost+found", "hash.key", "identity.key", "FORMAT.new"];
@@ -19,6 +19,8 @@ const HARMLESS_NAMES: [&str; 4] = ["lost+found", "hash.key", "identity.key", "FO
 /// A data folder that this process alone has open.
 pub(crate) struct Folder {
     path: PathBuf,
+    /// The format that it had when it was opened.
+    version: u32,
     pub(crate) hasher: Hasher,
     pub(crate) identity: Keypair,
     _lock: File,
@@ -33,21 +35,28 @@ impl Folder {
             Err(TryLockError::WouldBlock) => bail!("another indexer has it open"),
             locked => locked?,
         }
-        match fs::read_to_string(path.join("FORMAT")) {
-            Err(error) if error.kind() == ErrorKind::NotFound => set_up(path)?,
+        let version = match fs::read_to_string(path.join("FORMAT")) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                set_up(path).map(|()| FORMAT_VERSION)?
+            }
             text => check_format(&text?)?,
-        }
+        };
         check_parts(path)?;
         let read = |name| fs::read(path.join(name)).with_context(|| format!("cannot read {name}"));
         let secret = read("hash.key")?.try_into().ok().context("hash.key is not 16 bytes long")?;
         let identity = Keypair::from_protobuf_encoding(&read("identity.key")?)
             .context("identity.key is not a libp2p private key")?;
         let path = std::path::absolute(path)?;
-        Ok(Self { path, hasher: Hasher::new(&secret), identity, _lock: lock })
+        Ok(Self { path, version, hasher: Hasher::new(&secret), identity, _lock: lock })
     }
 
     pub(crate) fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Gives the folder this release's format, which earlier ones refuse.
+    pub(crate) fn mark_upgraded(&self) -> io::Result<()> {
+        if self.version < FORMAT_VERSION { write_format(&self.path) } else { Ok(()) }
     }
 
     /// Sets aside enough room to record a freeze on a disk that is otherwise full.
@@ -77,12 +86,7 @@ fn set_up(path: &Path) -> anyhow::Result<()> {
              give --data a new or empty folder"
         );
     }
-    let write = |name: &str, bytes: &[u8]| {
-        let mut options = File::options();
-        options.write(true).create(true).truncate(true).mode(0o600);
-        let mut file = options.open(path.join(name))?;
-        file.write_all(bytes).and_then(|()| file.sync_all())
-    };
+    let write = |name: &str, bytes: &[u8]| write_private(&path.join(name), bytes);
     write("hash.key", &rand::random::<[u8; 16]>())?;
     if !path.join("identity.key").metadata().is_ok_and(|key| key.len() > 0) {
         write("identity.key", &Keypair::generate_ed25519().to_protobuf_encoding()?)?;
@@ -91,9 +95,19 @@ fn set_up(path: &Path) -> anyhow::Result<()> {
     sync_folder(path)?;
     // Those above it may be new too, but need not be readable.
     path.canonicalize()?.ancestors().skip(1).for_each(|parent| _ = sync_folder(parent));
-    write("FORMAT.new", format!("{FORMAT_NAME}{FORMAT_VERSION}\n").as_bytes())?;
+    Ok(write_format(path)?)
+}
+
+fn write_format(path: &Path) -> io::Result<()> {
+    write_private(&path.join("FORMAT.new"), format!("{FORMAT_NAME}{FORMAT_VERSION}\n").as_bytes())?;
     fs::rename(path.join("FORMAT.new"), path.join("FORMAT"))?;
-    Ok(sync_folder(path)?)
+    sync_folder(path)
+}
+
+fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file =
+        File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    file.write_all(bytes).and_then(|()| file.sync_all())
 }
 
 /// A tree or journal that is missing would be made anew, and what it held taken as never stored.
@@ -115,15 +129,15 @@ fn check_parts(path: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn check_format(text: &str) -> anyhow::Result<()> {
+fn check_format(text: &str) -> anyhow::Result<u32> {
     let version = text.trim().strip_prefix(FORMAT_NAME).and_then(|n| n.parse::<u32>().ok());
     let version = version.context("its FORMAT file is not that of an usher indexer")?;
     ensure!(
-        version == FORMAT_VERSION,
-        "it has format {version}, and this release reads format {FORMAT_VERSION}; \
+        (1..=FORMAT_VERSION).contains(&version),
+        "it has format {version}, and this release reads up to format {FORMAT_VERSION}; \
          run a newer usher"
     );
-    Ok(())
+    Ok(version)
 }
 
 /// Makes the creation and deletion of files in `folder` durable.

@@ -8,6 +8,7 @@
 mod batch;
 mod folder;
 mod journal;
+mod ledger;
 mod posting;
 mod recent;
 mod shard;
@@ -26,10 +27,11 @@ use itertools::Itertools;
 use lsm_tree::util::prefix_to_range;
 use lsm_tree::{Cache, DescriptorTable};
 use parking_lot::{Mutex, RwLock};
+use usher_ledger::ValueId;
 
 pub(crate) use self::batch::Batch;
 pub(crate) use self::folder::Folder;
-pub(crate) use self::posting::{Fingerprint, Hasher, Posting, ValueId};
+pub(crate) use self::posting::{Fingerprint, Hasher, Posting};
 pub(crate) use self::upkeep::Upkeep;
 use self::{journal::Journal, recent::Recent, shard::Shard, tree::Tree};
 
@@ -54,17 +56,6 @@ pub(crate) enum Error {
     Closed,
 }
 
-/// Ordered keys and values, as the rules of ingestion read them.
-pub(crate) trait Records {
-    fn hasher(&self) -> Hasher;
-
-    fn get(&self, key: &[u8]) -> Result<Option<Blob>>;
-
-    /// The records from `start` on whose keys begin with `prefix`, in order.
-    fn scan(&self, prefix: &[u8], start: &[u8]) -> Scan<'_>;
-}
-
-pub(crate) type Scan<'a> = Box<dyn Iterator<Item = Result<Entry>> + 'a>;
 /// A key and its value.
 type Entry = (Blob, Blob);
 
@@ -207,19 +198,22 @@ impl Store {
         let page = merged.into_iter().take_while(|(key, _)| Some(key) != end.as_ref());
         Ok((page.filter_map(|(key, value)| Some((key, value?))).collect(), end))
     }
-}
 
-impl Records for Store {
-    fn hasher(&self) -> Hasher {
+    pub(crate) fn hasher(&self) -> Hasher {
         self.folder.hasher
     }
 
-    fn get(&self, key: &[u8]) -> Result<Option<Blob>> {
+    fn record(&self, key: &[u8]) -> Result<Option<Blob>> {
         let recent = self.layers.read().newest_first().find_map(|l| l.records.get(key).cloned());
         recent.map_or_else(|| self.records.get(key), Ok)
     }
 
-    fn scan(&self, prefix: &[u8], start: &[u8]) -> Scan<'_> {
+    /// The records from `start` on whose keys begin with `prefix`, in order.
+    fn records_from(
+        &self,
+        prefix: &[u8],
+        start: &[u8],
+    ) -> impl Iterator<Item = Result<Entry>> + use<'_> {
         let (prefix, mut start) = (Blob::from(prefix), Some(Blob::from(start)));
         let pages = std::iter::from_fn(move || {
             Some(self.page(&prefix, &start.take()?).map(|(page, next)| {
@@ -227,7 +221,7 @@ impl Records for Store {
                 page
             }))
         });
-        Box::new(pages.flatten_ok())
+        pages.flatten_ok()
     }
 }
 

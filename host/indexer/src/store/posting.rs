@@ -1,7 +1,7 @@
 //! The unit of the index: one multihash under one value.
 
-use serde::{Deserialize, Serialize};
 use siphasher::sip128::SipHasher13;
+use usher_ledger::ValueId;
 
 const ID_BITS: u32 = 40;
 const FINGERPRINT_LEN: usize = 11;
@@ -14,13 +14,7 @@ pub(crate) struct Hasher(SipHasher13);
 
 /// 88 bits of the keyed hash of a multihash, which stand in for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Fingerprint(u128);
-
-/// Names a value. IDs are never reused, so the postings of a removed value stay dead.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-pub(crate) struct ValueId(pub(crate) u64);
+pub(crate) struct Fingerprint(pub(crate) u128);
 
 /// A fingerprint above a value ID, so that postings sort as their keys do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

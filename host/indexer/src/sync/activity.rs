@@ -11,8 +11,7 @@ use prometheus_client::metrics::counter::Counter;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use usher_ipni::{Cid, PeerId};
-
-use crate::ledger::{Next, Position, Step};
+use usher_ledger::Event;
 
 /// Finished runs kept for each phase, as in Go.
 const HISTORY: usize = 10;
@@ -29,7 +28,9 @@ pub(crate) struct Activity {
 
 #[derive(Default)]
 pub(crate) struct Totals {
+    pub(crate) announces: Counter,
     pub(crate) ads: Counter,
+    pub(crate) set_aside_ads: Counter,
     pub(crate) skipped_ads: Counter,
     pub(crate) multihashes: Counter,
     pub(crate) downloaded_bytes: Counter,
@@ -37,7 +38,7 @@ pub(crate) struct Totals {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Phase {
+enum Phase {
     Scan,
     /// Go shows this as two phases, one of them for downloads.
     Processing,
@@ -88,8 +89,49 @@ impl Default for Activity {
 }
 
 impl Activity {
+    pub(super) fn record(&self, publisher: PeerId, event: Event) {
+        let totals = &self.totals;
+        match event {
+            Event::Walked { tip, ads, current, is_done } => {
+                self.resume(publisher, Phase::Scan, Some(tip), 0);
+                self.update(publisher, Phase::Scan, |run| {
+                    (run.ads, run.current) = (run.ads + ads, current.or(run.current));
+                    run.end = is_done.then(Timestamp::now);
+                });
+            }
+            Event::Applying(left) => self.resume(publisher, Phase::Processing, None, left),
+            Event::Downloaded { bytes, multihashes } => {
+                totals.downloaded_bytes.inc_by(bytes as u64);
+                totals.multihashes.inc_by(multihashes as u64);
+                self.update(publisher, Phase::Processing, |run| {
+                    run.blocks += 1;
+                    run.bytes += bytes as u64;
+                    run.multihashes += multihashes as u64;
+                });
+            }
+            Event::Sampled { provider, multihashes, elapsed } => {
+                self.sample(provider, multihashes, elapsed);
+            }
+            Event::Applied(ad) => {
+                totals.ads.inc();
+                self.update(publisher, Phase::Processing, |run| {
+                    (run.ads, run.current) = (run.ads + 1, Some(ad));
+                });
+            }
+            Event::Skipped(..) => self.count_error(publisher, &totals.skipped_ads),
+            Event::SetAside(..) => self.count_error(publisher, &totals.set_aside_ads),
+            Event::CaughtUp => self.end(publisher, &[Phase::Processing], None),
+            Event::Failed(error) => {
+                totals.failures.inc();
+                self.end(publisher, &[Phase::Scan, Phase::Processing], Some(&error));
+                self.errors.lock().put(publisher, (error, Timestamp::now()));
+            }
+            Event::Recovered => self.clear_error(publisher),
+        }
+    }
+
     /// Starts a run of `phase`, unless one is ongoing.
-    pub(super) fn resume(&self, publisher: PeerId, phase: Phase, head: Option<Cid>, total: u64) {
+    fn resume(&self, publisher: PeerId, phase: Phase, head: Option<Cid>, total: u64) {
         let mut histories = self.histories.lock();
         let runs = histories.get_or_insert_mut(publisher, History::default).runs(phase);
         match runs.front_mut().filter(|run| run.end.is_none()) {
@@ -101,36 +143,13 @@ impl Activity {
         }
     }
 
-    pub(super) fn scanned(&self, publisher: PeerId, steps: &[(Position, Step)], next: Next) {
-        self.update(publisher, Phase::Scan, |run| {
-            run.ads += steps.len() as u64;
-            run.current = steps.last().map(|(_, step)| step.cid).or(run.current);
-            run.end = matches!(next, Next::End(_)).then(Timestamp::now);
-        });
+    fn count_error(&self, publisher: PeerId, total: &Counter) {
+        total.inc();
+        self.update(publisher, Phase::Processing, |run| run.skipped += 1);
     }
 
-    pub(super) fn downloaded(&self, publisher: PeerId, bytes: usize, multihashes: usize) {
-        self.totals.downloaded_bytes.inc_by(bytes as u64);
-        self.totals.multihashes.inc_by(multihashes as u64);
-        self.update(publisher, Phase::Processing, |run| {
-            run.blocks += 1;
-            run.bytes += bytes as u64;
-            run.multihashes += multihashes as u64;
-        });
-    }
-
-    pub(super) fn applied(&self, publisher: PeerId, ad: Cid, skipped: bool) {
-        self.totals.ads.inc();
-        self.totals.skipped_ads.inc_by(skipped.into());
-        self.update(publisher, Phase::Processing, |run| {
-            run.ads += 1;
-            run.skipped += u64::from(skipped);
-            run.current = Some(ad);
-        });
-    }
-
-    pub(super) fn end(&self, publisher: PeerId, error: Option<&str>) {
-        for phase in [Phase::Scan, Phase::Processing] {
+    fn end(&self, publisher: PeerId, phases: &[Phase], error: Option<&str>) {
+        for &phase in phases {
             self.update(publisher, phase, |run| {
                 (run.end, run.error) = (Some(Timestamp::now()), error.map(String::from));
             });
@@ -145,14 +164,6 @@ impl Activity {
         }
     }
 
-    /// Says whether the error is news.
-    pub(super) fn set_error(&self, publisher: PeerId, error: String) -> bool {
-        self.totals.failures.inc();
-        self.end(publisher, Some(&error));
-        let earlier = self.errors.lock().put(publisher, (error.clone(), Timestamp::now()));
-        earlier.is_none_or(|(earlier, _)| earlier != error)
-    }
-
     pub(super) fn clear_error(&self, publisher: PeerId) {
         self.errors.lock().pop(&publisher);
     }
@@ -162,7 +173,7 @@ impl Activity {
         self.errors.lock().peek(&publisher).cloned()
     }
 
-    pub(super) fn sample(&self, provider: PeerId, multihashes: u64, elapsed: Duration) {
+    fn sample(&self, provider: PeerId, multihashes: u64, elapsed: Duration) {
         let mut rates = self.rates.lock();
         let rate = rates.get_or_insert_mut(provider, Rate::default);
         if rate.was_read {

@@ -12,9 +12,8 @@ use lru::LruCache;
 use tokio::sync::Mutex;
 use usher_ipni::PeerId;
 use usher_ipni::find::ProviderInfo;
+use usher_ledger::HandoffState;
 use usher_net::{CallLimits, Client};
-
-use crate::ledger::Dossier;
 
 /// Under the 30 s that callers allow for the whole handoff.
 const LIMITS: CallLimits = CallLimits { timeout: Duration::from_secs(20), max_bytes: 256 << 20 };
@@ -42,25 +41,28 @@ impl Default for Sources {
 
 impl Sources {
     /// `origin` is the scheme, host and port of the source's find server.
-    pub(crate) async fn dossier(&self, origin: &str, publisher: PeerId) -> anyhow::Result<Dossier> {
+    pub(crate) async fn state(
+        &self,
+        origin: &str,
+        publisher: PeerId,
+    ) -> anyhow::Result<HandoffState> {
         let arrived_at = Instant::now();
         let list = self.lists.lock().get_or_insert_ref(origin, Arc::default).clone();
-        let from_list = |list: &Option<List>| list.as_ref()?.dossier(publisher, arrived_at);
-        if let Some(dossier) = from_list(&*list.lock().await) {
-            return dossier;
+        let from_list = |list: &Option<List>| list.as_ref()?.state(publisher, arrived_at);
+        if let Some(state) = from_list(&*list.lock().await) {
+            return state;
         }
 
         let reply = self.get(&format!("{origin}/handoff/{publisher}")).await?;
         ensure!(!reply.status().is_server_error(), "it answered {}", reply.status());
-        if let (StatusCode::OK, Ok(dossier)) =
-            (reply.status(), serde_json::from_slice(reply.body()))
+        if let (StatusCode::OK, Ok(state)) = (reply.status(), serde_json::from_slice(reply.body()))
         {
-            return Ok(dossier);
+            return Ok(state);
         }
 
         let mut list = list.lock().await;
-        if let Some(dossier) = from_list(&list) {
-            return dossier;
+        if let Some(state) = from_list(&list) {
+            return state;
         }
         let asked_at = Instant::now();
         let records = self.list(origin).await.map_err(|error| format!("{error:#}"));
@@ -69,10 +71,13 @@ impl Sources {
     }
 
     /// Lets go of lists that no handoff can use any more.
-    pub(crate) fn forget_old_lists(&self) {
-        for (_, list) in self.lists.lock().iter() {
-            if let Ok(mut list) = list.try_lock() {
-                list.take_if(|list| list.asked_at.elapsed() > LIST_LIFETIME);
+    pub(crate) async fn forget_old_lists(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(LIST_LIFETIME).await;
+            for (_, list) in self.lists.lock().iter() {
+                if let Ok(mut list) = list.try_lock() {
+                    list.take_if(|list| list.asked_at.elapsed() > LIST_LIFETIME);
+                }
             }
         }
     }
@@ -92,15 +97,20 @@ impl Sources {
 
 impl List {
     /// `None` if the list may be older than the freeze that this handoff follows.
-    fn dossier(&self, publisher: PeerId, arrived_at: Instant) -> Option<anyhow::Result<Dossier>> {
+    fn state(
+        &self,
+        publisher: PeerId,
+        arrived_at: Instant,
+    ) -> Option<anyhow::Result<HandoffState>> {
         let is_current = self.asked_at >= arrived_at;
-        let dossier = match &self.records {
-            Ok(all) => {
-                Dossier::from_records(publisher, all.get(&publisher).cloned().unwrap_or_default())
-            }
+        let state = match &self.records {
+            Ok(all) => HandoffState::from_records(
+                publisher,
+                all.get(&publisher).cloned().unwrap_or_default(),
+            ),
             Err(error) => return is_current.then(|| Err(anyhow::Error::msg(error.clone()))),
         };
-        let is_final = dossier.has_freeze_point() && self.asked_at.elapsed() < LIST_LIFETIME;
-        (is_current || is_final).then_some(Ok(dossier))
+        let is_final = state.has_freeze_point() && self.asked_at.elapsed() < LIST_LIFETIME;
+        (is_current || is_final).then_some(Ok(state))
     }
 }

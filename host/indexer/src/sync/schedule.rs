@@ -1,67 +1,44 @@
-//! Deciding who syncs when: announces, retries and polls.
+//! Deciding who syncs when: announces, the publishers' tasks, and polls.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, Semaphore, SemaphorePermit, watch};
-use tokio::time::{MissedTickBehavior, sleep};
+use tokio::time::MissedTickBehavior;
 use tracing::{debug, warn};
-use usher_ipni::{Announce, PeerId};
+use usher_ipni::{Announce, PeerId, keep_usable};
+use usher_ledger::{Chain, Event, Follower, Query, Refusal, Settings, Txn};
 
-use super::SyncError;
-use super::run::{Run, TIME_SLICE};
-use crate::ledger::{Announced, Chain, Ledger, Refusal, Txn};
-use crate::node::Shared;
-use crate::{now, store};
-
-/// Syncs at once, in each of three lanes, so that neither invented publishers nor failing ones
-/// can take the places of those that work.
-const HEALTHY_SYNCS: usize = 512;
-const FIRST_SYNCS: usize = 256;
-const RETRIES_AND_POLLS: usize = 128;
-/// Syncs take turns between advertisements, which a slow publisher can draw out for hours. One that
-/// overstays moves to a fourth lane, where it holds up only others like it.
-const SLOW_SYNCS: usize = 512;
-/// An advertisement that starts as the turn ends still has 30 seconds.
-const MAX_STAY: Duration = TIME_SLICE.saturating_add(Duration::from_secs(30));
+use super::activity::Activity;
+use super::driver::{Evicted, Signals, Turn};
+use super::slots::{Class, Slots};
+use crate::database::Database;
+use crate::fetch::Fetcher;
+use crate::{Options, now, store};
 
 /// Announced names that have yet to serve anything. Each takes about two kilobytes.
 const MAX_STRANGERS: usize = 1 << 17;
-/// About ten minutes' worth. With half the room taken, a stranger gets one attempt.
-const STRANGER_ATTEMPTS: u32 = 16;
+/// With more than this many, their failures are not worth a warning each.
+const MAX_LOGGED_STRANGERS: usize = 256;
 const MAX_ANNOUNCED_ADDRS: usize = 16;
 const MAX_ANNOUNCED_ADDR_BYTES: usize = 512;
-
-/// Retries come within seconds for a minute, and then slow down to this.
-const MAX_RETRY_DELAY: Duration = Duration::from_secs(600);
-/// Even a new announce does not repeat a failure sooner than this.
-const MIN_RETRY_DELAY: Duration = Duration::from_millis(100);
 /// Go's assigner stops forwarding to some holders after a handoff, so those poll this often.
 const POLL_ROUND: Duration = Duration::from_secs(60);
 
-pub(crate) struct Schedule {
+pub(crate) struct Scheduler {
+    options: Arc<Options>,
+    settings: Arc<Settings>,
+    database: Arc<Database>,
+    fetcher: Arc<Fetcher>,
     runtime: Handle,
     tasks: Mutex<HashMap<PeerId, Arc<Signals>>>,
     strangers: AtomicUsize,
-    healthy: Semaphore,
-    first: Semaphore,
-    retrying: Semaphore,
-    slow: Semaphore,
-}
-
-/// How a publisher's task is told that the ledger has changed.
-#[derive(Default)]
-struct Signals {
-    /// There may be more to do.
-    news: watch::Sender<()>,
-    /// What it is doing is no longer wanted.
-    interrupt: Notify,
-    poll: AtomicBool,
+    slots: Slots,
+    pub(crate) activity: Activity,
 }
 
 /// Why an announce or a request to sync is not taken.
@@ -77,16 +54,24 @@ pub(crate) enum Rejection {
     Store(#[from] store::Error),
 }
 
-impl Schedule {
-    pub(crate) fn new(runtime: Handle) -> Self {
+impl Scheduler {
+    pub(crate) fn new(
+        options: Arc<Options>,
+        database: Arc<Database>,
+        fetcher: Fetcher,
+        runtime: Handle,
+    ) -> Self {
+        let (is_pooled, delegates) = (options.use_assigner, options.delegates.clone());
         Self {
+            options,
+            settings: Arc::new(Settings { is_pooled, delegates, ..Settings::default() }),
+            database,
+            fetcher: Arc::new(fetcher),
             runtime,
             tasks: Mutex::default(),
             strangers: 0.into(),
-            healthy: Semaphore::new(HEALTHY_SYNCS),
-            first: Semaphore::new(FIRST_SYNCS),
-            retrying: Semaphore::new(RETRIES_AND_POLLS),
-            slow: Semaphore::new(SLOW_SYNCS),
+            slots: Slots::default(),
+            activity: Activity::default(),
         }
     }
 
@@ -96,282 +81,247 @@ impl Schedule {
     }
 
     pub(crate) fn strangers(&self) -> usize {
-        self.strangers.load(Relaxed)
+        self.strangers.load(SeqCst)
     }
-}
 
-impl Shared {
-    /// Has the publisher's task look at the ledger again, once it is done with what it is doing.
+    /// Takes an announce. Once this returns `Ok`, the sync happens even if the process is killed.
+    pub(crate) async fn announce(self: &Arc<Self>, announce: Announce) -> Result<(), Rejection> {
+        let Announce { publisher, head, addrs, .. } = announce;
+        let Options { use_assigner, allow_private_publishers, .. } = *self.options;
+        if !self.options.allows(publisher) {
+            return Err(Rejection::Blocked);
+        }
+        match self.followed_chain(publisher)? {
+            None if use_assigner => return Err(Refusal::NotAssigned.into()),
+            None if self.strangers() >= MAX_STRANGERS => return Err(Rejection::Busy),
+            chain => self.database.room_to_write(chain.is_none()).await?,
+        }
+        let addrs = keep_usable(
+            addrs,
+            allow_private_publishers,
+            MAX_ANNOUNCED_ADDRS,
+            MAX_ANNOUNCED_ADDR_BYTES,
+        );
+        self.change(publisher, move |txn| txn.announce(publisher, head, addrs, use_assigner))
+            .await??;
+        self.activity.totals.announces.inc();
+        Ok(())
+    }
+
+    /// Commits a change to a chain, and then tells its follower even if the caller is gone.
+    pub(crate) async fn change<R: Send + 'static>(
+        self: &Arc<Self>,
+        publisher: PeerId,
+        change: impl FnOnce(&mut Txn<'_>) -> usher_ledger::Result<R> + Send + 'static,
+    ) -> store::Result<R> {
+        let (scheduler, committed) = (self.clone(), self.database.writer.submit(change));
+        let told =
+            tokio::spawn(async move { committed.await.inspect(|_| scheduler.wake(publisher)) });
+        told.await.unwrap_or(Err(store::Error::Closed))
+    }
+
+    /// Has the publisher's follower look at the ledger again.
     pub(crate) fn wake(self: &Arc<Self>, publisher: PeerId) {
-        self.signal(publisher, |signals| signals.news.send_replace(()));
+        self.signal(publisher, |signals| Some(&signals.has_news));
     }
 
-    /// Has it do so at once.
-    pub(crate) fn restart_sync(self: &Arc<Self>, publisher: PeerId) {
-        self.signal(publisher, |signals| {
-            signals.news.send_replace(());
-            signals.interrupt.notify_one();
-        });
-    }
-
-    fn signal(self: &Arc<Self>, publisher: PeerId, send: impl FnOnce(&Signals)) {
-        match self.schedule.tasks.lock().entry(publisher) {
-            Entry::Occupied(task) => send(task.get()),
+    /// Starts the publisher's task if it has none, and raises one of its flags.
+    fn signal(
+        self: &Arc<Self>,
+        publisher: PeerId,
+        flag: impl FnOnce(&Signals) -> Option<&AtomicBool>,
+    ) {
+        let raise = |signals: &Signals| {
+            if let Some(flag) = flag(signals) {
+                flag.store(true, SeqCst);
+                signals.changed.notify_one();
+            }
+        };
+        match self.tasks.lock().entry(publisher) {
+            Entry::Occupied(task) => raise(task.get()),
             Entry::Vacant(vacancy) => {
                 let signals = vacancy.insert(Arc::default()).clone();
-                send(&signals);
-                let task = Task {
-                    shared: self.clone(),
-                    publisher,
-                    signals,
-                    is_stranger: false,
-                    is_slow: false,
-                };
-                self.schedule.runtime.spawn(task.follow());
+                raise(&signals);
+                let task = Task { scheduler: self.clone(), publisher, signals, is_stranger: false };
+                self.runtime.spawn(task.follow());
             }
         }
     }
 
     /// The publisher's chain, if this indexer is to keep up with it.
-    pub(super) fn followed_chain(&self, publisher: PeerId) -> store::Result<Option<Chain>> {
-        Ok(self.store.chain(publisher)?.filter(|chain| self.follows(chain)))
+    fn followed_chain(&self, publisher: PeerId) -> store::Result<Option<Chain>> {
+        Ok(self.database.store.chain(publisher)?.filter(|chain| self.follows(chain)))
     }
 
     fn follows(&self, chain: &Chain) -> bool {
-        self.options.allows(chain.publisher)
-            && (!self.options.use_assigner || chain.assignment().is_some())
+        self.options.allows(chain.publisher())
+            && (!self.options.use_assigner || chain.is_assigned())
     }
 
-    /// Waits while checkpoints are behind, which is what bounds the store's memory. Bulk waits
-    /// first, so that it does not hold up a lone small advertisement.
-    pub(super) async fn room_to_write(&self, is_bulk: bool) -> store::Result<()> {
-        while self.store.backlog() >= if is_bulk { 1.0 } else { 1.25 } {
-            self.disk.fault().map_or(Ok(()), Err)?;
-            sleep(Duration::from_millis(5)).await;
+    /// Picks up the work that was in hand at the last stop, and then polls in rounds.
+    pub(crate) async fn poll_forever(self: Arc<Self>) {
+        let interval = self.options.poll_interval;
+        let mut rounds = tokio::time::interval(POLL_ROUND.min(interval));
+        rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let rounds_per_poll = interval.div_duration_f64(rounds.period()) as u64;
+        for round in 0..u64::MAX {
+            rounds.tick().await;
+            let scheduler = self.clone();
+            let polled =
+                tokio::task::spawn_blocking(move || scheduler.poll(round, rounds_per_poll));
+            if let Ok(Err(error)) = polled.await {
+                warn!("cannot poll publishers: {error}");
+            }
+        }
+    }
+
+    /// Quiet publishers are spread over the rounds. The first round takes all, since any may have
+    /// announced while the indexer was down.
+    fn poll(self: &Arc<Self>, round: u64, rounds_per_poll: u64) -> store::Result<()> {
+        let (store, now) = (&self.database.store, now());
+        let (node, next_round) = (store.node()?, (now + POLL_ROUND).as_secs());
+        for (chain, index) in store.chains().zip(0..) {
+            let chain = chain?;
+            let is_handed_over = chain.frozen_since(&node).is_some()
+                || chain.assignment().is_some_and(|assignment| assignment.continued.is_some());
+            let is_quiet = chain.quiet_for(now.as_secs()) >= self.options.poll_interval.as_secs();
+            let has_turn = (index + round).is_multiple_of(rounds_per_poll);
+            let is_due =
+                chain.is_proven() && (round == 0 || is_handed_over || (is_quiet && has_turn));
+            let has_work = chain.has_new_work()
+                || chain.background_due(&node).is_some_and(|due| due <= next_round);
+            if self.follows(&chain) && (is_due || has_work) {
+                self.signal(chain.publisher(), |signals| is_due.then_some(&signals.is_polled));
+            }
         }
         Ok(())
     }
 }
 
-/// Takes an announce. Once this returns `Ok`, the sync happens even if the process is killed.
-pub(crate) async fn announce(shared: &Arc<Shared>, announce: Announce) -> Result<(), Rejection> {
-    let Announce { publisher, head, mut addrs, .. } = announce;
-    let pooled = shared.options.use_assigner;
-    if !shared.options.allows(publisher) {
-        return Err(Rejection::Blocked);
-    }
-    match shared.followed_chain(publisher)? {
-        None if pooled => return Err(Refusal::NotAssigned.into()),
-        None if shared.schedule.strangers() >= MAX_STRANGERS => return Err(Rejection::Busy),
-        chain => shared.room_to_write(chain.is_none()).await?,
-    }
-    // HTTP addresses are the ones that will be used, so they are the last to be cut.
-    addrs.sort_by_key(|addr| !addr.is_http());
-    let mut bytes = 0;
-    let addrs = addrs.into_iter().take(MAX_ANNOUNCED_ADDRS).take_while(|addr| {
-        bytes += addr.as_bytes().len();
-        bytes <= MAX_ANNOUNCED_ADDR_BYTES
-    });
-    let announced = Announced { ad: Some(head), addrs: addrs.collect() };
-    let want = move |txn: &mut Txn<'_>| txn.want(publisher, announced, pooled);
-    shared.change_chain(publisher, Shared::wake, want).await??;
-    shared.requests.announces.inc();
-    Ok(())
-}
-
+/// Lasts while a publisher has work in hand, or some that is due before the next poll round.
 struct Task {
-    shared: Arc<Shared>,
+    scheduler: Arc<Scheduler>,
     publisher: PeerId,
     signals: Arc<Signals>,
     is_stranger: bool,
-    /// Its last attempt was stopped, for want of a place in the slow lane.
-    is_slow: bool,
 }
 
 impl Task {
     async fn follow(mut self) {
-        let mut news = self.signals.news.subscribe();
-        let mut failures = 0;
+        let scheduler = self.scheduler.clone();
+        let new_follower = |publisher| Follower::new(publisher, scheduler.settings.clone());
+        let (mut follower, mut is_slow) = (new_follower(self.publisher), false);
         loop {
-            news.mark_unchanged();
-            let (publisher, shared) = (self.publisher, self.shared.clone());
-            match self.attempt(failures, &mut news).await {
-                Ok(true) => {
-                    failures = 0;
-                    shared.activity.clear_error(publisher);
+            let mut wait = None;
+            if let Some(class) = self.class(&follower) {
+                let class = if is_slow { Class::Slow } else { class };
+                let slot = tokio::select! {
+                    biased;
+                    slot = scheduler.slots.acquire(class) => slot,
+                    // An announce may move it to a better class.
+                    () = self.signals.changed.notified(), if class == Class::Background => continue,
+                };
+                let turn = Turn {
+                    publisher: self.publisher,
+                    follower: &mut follower,
+                    signals: &self.signals,
+                    database: &scheduler.database,
+                    fetcher: &scheduler.fetcher,
+                    silence: scheduler.options.request_timeout,
+                    report: &|event| self.report(event),
+                };
+                // Boxed, so that a task that only waits stays small.
+                is_slow = matches!(Box::pin(turn.run(slot)).await, Err(Evicted));
+                if is_slow {
+                    follower = new_follower(self.publisher);
+                    continue;
                 }
-                Ok(false) if self.retire(&news) => return,
-                Ok(false) | Err(SyncError::Stale) => {}
-                Err(error) => {
-                    failures += 1;
-                    self.report(&error, failures);
-                    if self.is_stranger && self.is_hopeless(failures) {
-                        _ = shared.writer.submit(move |txn| txn.forget_stranger(publisher)).await;
-                        shared.activity.clear_error(publisher);
-                        continue;
-                    }
-                    sleep(MIN_RETRY_DELAY).await;
-                    tokio::select! {
-                        () = sleep(retry_delay(failures)) => {}
-                        _ = news.changed() => {}
-                    }
+                wait = follower.wake_at().map(|at| at.saturating_sub(now()));
+                if Box::pin(self.forget_if_hopeless(&follower)).await {
+                    (follower, wait) = (new_follower(self.publisher), None);
                 }
+            }
+            match wait.filter(|wait| *wait <= 2 * POLL_ROUND || !follower.is_at_rest()) {
+                Some(wait) => _ = tokio::time::timeout(wait, self.signals.changed.notified()).await,
+                None if self.retire() => return,
+                None => {}
             }
         }
     }
 
-    /// Says whether there was anything to do.
-    async fn attempt(
-        &mut self,
-        failures: u32,
-        news: &mut watch::Receiver<()>,
-    ) -> Result<bool, SyncError> {
-        let (shared, publisher) = (self.shared.clone(), self.publisher);
-        let schedule = &shared.schedule;
-
-        let is_polled = self.signals.poll.load(Relaxed);
-        let Some((has_work, is_new)) = self.read_chain()? else { return Ok(false) };
-        if !has_work && !is_polled {
-            if self.is_stranger {
-                shared.writer.submit(move |txn| txn.forget_stranger(publisher)).await?;
+    /// The class of slot for its next turn, unless it is not to be followed.
+    fn class(&mut self, follower: &Follower) -> Option<Class> {
+        // Lowered before the chain is read, so that news of an assignment cannot be missed.
+        let has_news = self.signals.has_news.swap(false, SeqCst);
+        let chain = self.scheduler.followed_chain(self.publisher);
+        let is_stranger =
+            chain.as_ref().is_ok_and(|it| it.as_ref().is_some_and(Chain::is_stranger));
+        self.count_as_stranger(is_stranger);
+        let class = match chain {
+            Ok(None) => {
+                self.signals.is_polled.store(false, SeqCst);
+                return None;
             }
-            return Ok(false);
-        }
-
-        let is_healthy = has_work && failures == 0;
-        let was_slow = std::mem::take(&mut self.is_slow);
-        let lane = match (is_new, is_healthy) {
-            _ if was_slow => &schedule.slow,
-            (true, _) => &schedule.first,
-            (false, true) => &schedule.healthy,
-            (false, false) => &schedule.retrying,
+            Ok(Some(chain)) if !chain.is_proven() => Class::Unproven,
+            Ok(Some(chain)) if chain.has_new_work() && !follower.is_failing() => Class::Healthy,
+            _ => Class::Background,
         };
-        let mut place = tokio::select! {
-            biased;
-            place = lane.acquire() => place.ok(),
-            // An announce moves a poll to a better lane.
-            _ = news.changed(), if !has_work => return Err(SyncError::Stale),
-        };
-
-        let mut frozen = shared.writer.frozen.subscribe();
-        // Boxed, so that a task that only waits stays small.
-        let run = Run::new(shared.clone(), publisher, failures);
-        let run = Box::pin(run.run(self.signals.poll.swap(false, Relaxed)));
-        tokio::select! {
-            biased;
-            () = self.signals.interrupt.notified() => {}
-            _ = frozen.changed() => {}
-            () = Box::pin(Self::overstay(&shared, publisher, &mut place)), if !was_slow => self.is_slow = true,
-            result = run => return result.map(|()| true),
-        }
-        // The next run must not read the ledger before this one's last changes have landed.
-        shared.writer.submit(|_| Ok(())).await?;
-        Err(SyncError::Stale)
+        self.signals.has_news.fetch_or(has_news, SeqCst);
+        Some(class)
     }
 
-    /// In time, swaps `place` for one in the slow lane. Ends only if there is none.
-    async fn overstay<'a>(
-        shared: &'a Shared,
-        publisher: PeerId,
-        place: &mut Option<SemaphorePermit<'a>>,
-    ) {
-        sleep(MAX_STAY).await;
-        // Looking for an invented publisher ends by itself, and must not fill that lane.
-        while !shared.store.chain(publisher).is_ok_and(|chain| chain.is_some_and(|c| c.is_proven()))
-        {
-            sleep(MAX_STAY).await;
+    async fn forget_if_hopeless(&self, follower: &Follower) -> bool {
+        let Self { scheduler, publisher, .. } = self;
+        let is_crowded = scheduler.strangers() > MAX_STRANGERS / 2;
+        let is_over = follower.gives_up_on_stranger(is_crowded) || follower.wake_at().is_none();
+        let is_stranger = || {
+            let chain = scheduler.database.store.chain(*publisher);
+            chain.is_ok_and(|chain| chain.is_some_and(|chain| chain.is_stranger()))
+        };
+        if !(self.is_stranger && is_over && is_stranger()) || self.signals.is_raised() {
+            return false;
         }
-        *place = shared.schedule.slow.try_acquire().ok();
-        if place.is_some() {
-            std::future::pending().await
-        }
-    }
-
-    /// Whether the chain has work, and whether it is new. A task that waits keeps no more of it.
-    fn read_chain(&mut self) -> store::Result<Option<(bool, bool)>> {
-        let chain = self.shared.followed_chain(self.publisher)?;
-        self.count_as_stranger(chain.as_ref().is_some_and(Chain::is_stranger));
-        Ok(chain.map(|chain| (chain.has_work(), !chain.is_proven())))
+        let publisher = *publisher;
+        _ = scheduler.database.writer.submit(move |txn| txn.forget_stranger(publisher)).await;
+        scheduler.activity.clear_error(publisher);
+        true
     }
 
     /// Ends the task, unless news came while it found nothing to do.
-    fn retire(&mut self, news: &watch::Receiver<()>) -> bool {
+    fn retire(&mut self) -> bool {
         self.count_as_stranger(false);
-        let mut tasks = self.shared.schedule.tasks.lock();
-        !news.has_changed().unwrap_or(false) && tasks.remove(&self.publisher).is_some()
+        let mut tasks = self.scheduler.tasks.lock();
+        !self.signals.is_raised() && tasks.remove(&self.publisher).is_some()
     }
 
     fn count_as_stranger(&mut self, is_stranger: bool) {
-        let strangers = &self.shared.schedule.strangers;
+        let strangers = &self.scheduler.strangers;
         match (std::mem::replace(&mut self.is_stranger, is_stranger), is_stranger) {
-            (false, true) => _ = strangers.fetch_add(1, Relaxed),
-            (true, false) => _ = strangers.fetch_sub(1, Relaxed),
+            (false, true) => _ = strangers.fetch_add(1, SeqCst),
+            (true, false) => _ = strangers.fetch_sub(1, SeqCst),
             _ => {}
         }
     }
 
-    fn is_hopeless(&self, failures: u32) -> bool {
-        let is_crowded = self.shared.schedule.strangers() > MAX_STRANGERS / 2;
-        let chain = self.shared.store.chain(self.publisher);
-        (failures >= STRANGER_ATTEMPTS || is_crowded)
-            && chain.is_ok_and(|chain| chain.is_some_and(|chain| chain.is_stranger()))
-    }
-
     /// A lasting failure is logged once, and a flood of strangers not at all.
-    fn report(&self, error: &SyncError, failures: u32) {
-        let (publisher, schedule) = (self.publisher, &self.shared.schedule);
-        let is_repeat = !self.shared.activity.set_error(publisher, error.to_string());
-        if is_repeat || (self.is_stranger && schedule.strangers() > FIRST_SYNCS) {
-            debug!(%publisher, failures, "sync failed: {error}");
-        } else {
-            warn!(%publisher, "sync failed: {error}");
+    fn report(&self, event: Event) {
+        let Self { scheduler, publisher, .. } = self;
+        match &event {
+            Event::Failed(error) => {
+                let is_repeat =
+                    scheduler.activity.error(*publisher).is_some_and(|it| it.0 == *error);
+                if is_repeat || (self.is_stranger && scheduler.strangers() > MAX_LOGGED_STRANGERS) {
+                    debug!(%publisher, "sync failed: {error}");
+                } else {
+                    warn!(%publisher, "sync failed: {error}");
+                }
+            }
+            Event::Skipped(ad, reason) => warn!(%publisher, %ad, "skipped: {reason}"),
+            Event::SetAside(ad, reason) => {
+                warn!(%publisher, %ad, "set aside to try again: {reason}")
+            }
+            _ => {}
         }
+        scheduler.activity.record(*publisher, event);
     }
-}
-
-fn retry_delay(failures: u32) -> Duration {
-    let seconds = match failures {
-        ..=3 => 1 << failures.saturating_sub(1),
-        4..=12 => 6,
-        _ => 6 << (failures - 12).min(16),
-    };
-    Duration::from_secs(seconds).min(MAX_RETRY_DELAY).mul_f64(rand::random_range(0.8..=1.0))
-}
-
-/// Picks up the work that was in hand at the last stop, and then polls in rounds.
-pub(crate) async fn poll_forever(shared: Arc<Shared>) {
-    let interval = shared.options.poll_interval;
-    let mut rounds = tokio::time::interval(POLL_ROUND.min(interval));
-    rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let rounds_per_poll = interval.div_duration_f64(rounds.period()) as u64;
-    for round in 0..u64::MAX {
-        rounds.tick().await;
-        shared.sources.forget_old_lists();
-        let shared = shared.clone();
-        let polled =
-            tokio::task::spawn_blocking(move || poll_round(&shared, round, rounds_per_poll));
-        if let Ok(Err(error)) = polled.await {
-            warn!("cannot poll publishers: {error}");
-        }
-    }
-}
-
-/// Quiet publishers are spread over the rounds. The first round takes all, since any may have
-/// announced while the indexer was down.
-fn poll_round(shared: &Arc<Shared>, round: u64, rounds_per_poll: u64) -> store::Result<()> {
-    let node = shared.store.node()?;
-    for (chain, index) in shared.store.chains().zip(0..) {
-        let chain = chain?;
-        let is_handed_over = chain.frozen_since(&node).is_some()
-            || chain.assignment().is_some_and(|assignment| assignment.continued.is_some());
-        let is_quiet =
-            now().saturating_sub(chain.head_time) >= shared.options.poll_interval.as_secs();
-        let has_turn = (index + round).is_multiple_of(rounds_per_poll);
-        let is_due = chain.is_proven() && (round == 0 || is_handed_over || (is_quiet && has_turn));
-        if shared.follows(&chain) && (is_due || chain.has_work()) {
-            // A task that exists is at work or waiting to retry, and is left to it.
-            shared.signal(chain.publisher, |signals| signals.poll.store(is_due, Relaxed));
-        }
-    }
-    Ok(())
 }

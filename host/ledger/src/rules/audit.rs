@@ -1,0 +1,111 @@
+//! The end of a resync: taking out what the chain no longer has.
+
+use itertools::Itertools;
+
+use super::notes::{confirmations, context_note, provider_note};
+use super::{Applied, Rejected};
+use crate::schema::{decode, keys};
+use crate::state::{AdCount, Author, Chain, Purpose, Stretch, Value};
+use crate::txn::{BATCH_RECORDS, Typed};
+use crate::{Records, Result, Txn, ValueId};
+
+impl Chain {
+    /// The pass has read every advertisement that anything is held from.
+    pub(super) fn begin_sweep(&mut self) {
+        match &mut self.backfill.pass {
+            // No index leads from a chain to its values, so a sweep reads those of all chains.
+            Some(pass) if self.cursor.has_diverged => pass.sweeping = Some(ValueId::default()),
+            _ => self.end_audit(),
+        }
+    }
+
+    fn end_audit(&mut self) {
+        let backfill = &mut self.backfill;
+        let stuck = backfill.pass.as_mut().and_then(|pass| pass.stuck.take());
+        backfill.wants_audit = false;
+        backfill.cancel_pass();
+        if backfill.stretches.iter().all(|stretch| stretch.from.is_some()) {
+            backfill.blocked = backfill.blocked.take().or(stuck);
+        }
+    }
+}
+
+impl Txn<'_> {
+    /// Checks a batch of values against what the pass has found.
+    pub(crate) fn sweep(&mut self, chain: &mut Chain) -> Applied {
+        let pass = chain.backfill.pass.as_ref().ok_or(Rejected::Stale)?;
+        let (start, is_whole) = (pass.sweeping.ok_or(Rejected::Stale)?, pass.at.is_none());
+        let is_frozen = self.is_frozen(chain)?;
+        let batch = self.scan(&keys::values().bytes, &keys::value(start).bytes).take(BATCH_RECORDS);
+        let batch: Vec<_> = batch.try_collect()?;
+        for (key, bytes) in &batch {
+            let value: Value = decode(bytes)?;
+            if value.chain == chain.number {
+                self.sweep_value(chain, keys::id_of_value(key), &value, is_frozen)?;
+            }
+        }
+        let Some(pass) = &mut chain.backfill.pass else { return Ok(()) };
+        if let Some((last, _)) = batch.get(BATCH_RECORDS - 1) {
+            pass.sweeping = Some(ValueId(keys::id_of_value(last).0 + 1));
+            return Ok(());
+        }
+        if is_whole {
+            let authors: Vec<Author> = self.read_all(keys::authors(chain.number)).try_collect()?;
+            authors.into_iter().try_for_each(|author| self.sweep_provider(chain, author))?;
+            chain.cursor.has_diverged = is_frozen;
+        }
+        chain.end_audit();
+        Ok(())
+    }
+
+    fn sweep_value(
+        &mut self,
+        chain: &mut Chain,
+        id: ValueId,
+        value: &Value,
+        is_frozen: bool,
+    ) -> Result<()> {
+        let found = confirmations(self, chain, id)?;
+        let has_orphan = match value.ads {
+            _ if chain.queue.partial.as_ref().is_some_and(|partial| partial.value == id) => false,
+            AdCount::Exactly(count) => found < count,
+            AdCount::Unknown => found == 0,
+            AdCount::Shared => false,
+        };
+        // Postings cannot be told apart. Those that belong must be fetched again, which a frozen
+        // chain cannot do.
+        if has_orphan && (found == 0 || !is_frozen) {
+            self.remove_value(chain, id, value)?;
+            if found > 0 {
+                chain.backfill.add(Stretch::whole_chain(Purpose::Read));
+            }
+        }
+        Ok(())
+    }
+
+    fn sweep_provider(&mut self, chain: &Chain, author: Author) -> Result<()> {
+        let provider = self.read(keys::provider(author))?;
+        // A carried advertisement is noted under its signer, and may be filed under the publisher.
+        let note = provider_note(self, chain, author)?;
+        let Some(mut provider) =
+            provider.filter(|it| it.publisher == chain.publisher && note.has_ad)
+        else {
+            return Ok(());
+        };
+        if !note.has_addrs {
+            self.revise(&mut provider.addrs, &Vec::new());
+        }
+        if !note.has_chain_wide {
+            self.revise(&mut provider.chain_wide, &Vec::new());
+        }
+        self.put(keys::provider(author), &provider);
+        let contexts = self.read_all(keys::contextuals(author)).map_ok(|set| set.context);
+        for context in contexts.collect::<Result<Vec<_>>>()? {
+            if !context_note(self, chain, author, &context)?.has_extension {
+                self.delete(keys::contextual(author, &context));
+                self.writes.revises_results = true;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,180 @@
+//! The stretches of a chain that lie unread or unindexed behind our place, and the pass that
+//! fills them.
+
+use bytes::Bytes;
+use itertools::Itertools;
+use usher_ipni::Cid;
+
+use super::{Point, Retry};
+use crate::ValueId;
+
+/// More than this many become one that spans the whole chain.
+const MAX_STRETCHES: usize = 32;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Backfill {
+    pub(crate) stretches: Vec<Stretch>,
+    /// A resync is to check all that is held against the chain.
+    pub(crate) wants_audit: bool,
+    pub(crate) pass: Option<Pass>,
+    /// The number of the last pass begun.
+    pub(crate) last_pass: u64,
+    /// No pass begins until this advertisement is served, since none could get past it.
+    pub(crate) blocked: Option<Blocked>,
+    /// The key from which notes of a pass may be stored. They are deleted before the next begins.
+    pub(crate) notes_from: Option<Vec<u8>>,
+    /// Neither this advertisement nor any before it has been read here.
+    pub(crate) floor: Option<Cid>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Stretch {
+    /// Its newest advertisement. `None` is the chain's head when a pass begins.
+    pub(crate) from: Option<Cid>,
+    /// It ends once all of these are passed. Empty is the start of the chain.
+    pub(crate) until: Vec<Point>,
+    /// It also ends after this many advertisements.
+    pub(crate) depth: Option<u32>,
+    pub(crate) purpose: Purpose,
+    /// Its removals and updates have been applied, which is all that a frozen chain can do.
+    pub(crate) is_read: bool,
+    pub(crate) stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Purpose {
+    /// Only to be read, as its entries are not this holder's to index.
+    Read,
+    /// To be indexed, here or by a successor.
+    Index,
+    /// To be indexed, as it was passed while frozen. The resume point stays before it meanwhile.
+    CatchUp,
+    /// To be indexed, after which nothing is left to earlier holders.
+    Resync,
+    /// To be searched for what was skipped before the upgrade.
+    Upgrade,
+}
+
+/// How far the present pass has come with a stretch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Stage {
+    /// It is for a later pass.
+    Waiting,
+    Ahead,
+    /// With how many of its end points have been passed.
+    Entered(u32),
+}
+
+/// One reading of a chain, from the head back.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Pass {
+    pub(crate) number: u64,
+    /// The segment of the head that it began at. All that it reads joins that one.
+    pub(crate) segment: u32,
+    /// What comes next. `None` is past the start of the chain.
+    pub(crate) at: Option<Cid>,
+    /// The same, if that is not served.
+    pub(crate) stuck: Option<Blocked>,
+    /// It has read all that an audit needs, and looks for orphans from this value on.
+    pub(crate) sweeping: Option<ValueId>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Blocked {
+    pub(crate) ad: Cid,
+    pub(crate) reason: String,
+    pub(crate) retry: Retry,
+}
+
+/// What advertisements newer than a pass has come to have decided about a context.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct ContextNote {
+    pub(crate) is_removed: bool,
+    pub(crate) metadata: Option<Bytes>,
+    pub(crate) has_extension: bool,
+}
+
+/// The same, about a provider.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct ProviderNote {
+    pub(crate) has_ad: bool,
+    pub(crate) has_addrs: bool,
+    pub(crate) has_chain_wide: bool,
+}
+
+impl Stretch {
+    pub(crate) fn new(purpose: Purpose, from: Option<Cid>, until: Vec<Point>) -> Self {
+        let is_read = matches!(purpose, Purpose::CatchUp | Purpose::Upgrade);
+        Self { from, until, depth: None, purpose, is_read, stage: Stage::Waiting }
+    }
+
+    pub(crate) fn whole_chain(purpose: Purpose) -> Self {
+        Self::new(purpose, None, Vec::new())
+    }
+
+    pub(crate) fn is_to_index(&self) -> bool {
+        matches!(self.purpose, Purpose::Index | Purpose::CatchUp | Purpose::Resync)
+    }
+
+    pub(crate) fn is_entered(&self) -> bool {
+        matches!(self.stage, Stage::Entered(_))
+    }
+
+    pub(crate) fn needs_pass(&self, is_frozen: bool) -> bool {
+        !(is_frozen && self.is_read)
+    }
+}
+
+impl Backfill {
+    pub(crate) fn add(&mut self, stretch: Stretch) {
+        if !self.stretches.contains(&stretch) {
+            self.stretches.push(stretch);
+        }
+        if self.stretches.len() > MAX_STRETCHES {
+            self.cancel_pass();
+            self.stretches = vec![Stretch::whole_chain(Purpose::Index)];
+        }
+    }
+
+    pub(crate) fn has(&self, purpose: Purpose) -> bool {
+        self.stretches.iter().any(|stretch| stretch.purpose == purpose)
+    }
+
+    pub(crate) fn needs_pass(&self, is_frozen: bool) -> bool {
+        self.wants_audit || self.stretches.iter().any(|stretch| stretch.needs_pass(is_frozen))
+    }
+
+    /// Ends the present pass. The next one begins at the head again.
+    pub(crate) fn cancel_pass(&mut self) {
+        self.pass = None;
+        for mut stretch in std::mem::take(&mut self.stretches) {
+            stretch.stage = Stage::Waiting;
+            if !self.stretches.contains(&stretch) {
+                self.stretches.push(stretch);
+            }
+        }
+    }
+
+    /// Has the next pass begin as soon as it can, whatever was not served before.
+    pub(crate) fn restart(&mut self) {
+        self.cancel_pass();
+        self.blocked = None;
+    }
+
+    pub(crate) fn retry_now(&mut self) {
+        let stuck = self.pass.as_mut().and_then(|pass| pass.stuck.as_mut());
+        stuck.into_iter().chain(&mut self.blocked).for_each(|it| it.retry = Retry::default());
+    }
+
+    /// What is not served, if anything.
+    pub(crate) fn obstacle(&self) -> Option<&Blocked> {
+        self.pass.as_ref().and_then(|pass| pass.stuck.as_ref()).or(self.blocked.as_ref())
+    }
+
+    /// How many stretches there are to report. Several for one purpose each can begin together.
+    pub(crate) fn missing(&self) -> usize {
+        let reported = self.stretches.iter().filter(|it| it.purpose != Purpose::Upgrade);
+        let is_audit_stuck = self.wants_audit && self.obstacle().is_some();
+        reported.unique_by(|stretch| stretch.from).count().max(is_audit_stuck.into())
+    }
+}
