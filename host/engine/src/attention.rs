@@ -5,11 +5,8 @@ use std::{cmp::Reverse, time::Duration};
 use usher_ipni::PeerId;
 
 use crate::{
-    Engine, FreezeHold, Gap, IndexMap, IndexerView, Phase, Time, Wait,
-    details::FindUrl,
-    outbox::Target,
-    pool::Member,
-    publishers::{Key, Publisher},
+    Engine, FreezeHold, Gap, IndexMap, IndexerView, Phase, Time, Wait, details::FindUrl,
+    outbox::Target, pool::Member, publishers::Key,
 };
 
 const FULL_SOON: Duration = Duration::from_hours(7 * 24);
@@ -92,7 +89,7 @@ impl Engine {
         let odd = publisher.active(&self.pool).count()
             > self.replicas_wanted(&self.publishers.id(key))
             || self.gaps(key).next().is_some()
-            || self.sync_error(publisher).is_some();
+            || publisher.active(&self.pool).any(|holding| holding.last_error.is_some());
         if odd {
             self.agenda.odd.insert(key);
         } else {
@@ -100,8 +97,9 @@ impl Engine {
         }
     }
 
-    fn sync_error<'a>(&'a self, publisher: &'a Publisher) -> Option<&'a str> {
-        publisher.active(&self.pool).find_map(|holding| holding.last_error.as_deref())
+    fn is_failing(&self, key: Key) -> bool {
+        let mut active = self.publishers[key].active(&self.pool);
+        active.any(|holding| self.sync_error(key, holding).is_some())
     }
 
     fn waiting_concerns(&self, concerns: &mut Vec<Concern>) {
@@ -165,7 +163,8 @@ impl Engine {
                 format!("Release one with `usher move {} --from INDEXER`.", group.example),
             )
         }));
-        let failing = odd.filter(|(_, publisher)| self.sync_error(publisher).is_some());
+        let failing =
+            odd.filter(|(id, _)| self.publishers.find(id).is_some_and(|key| self.is_failing(key)));
         concerns.extend(Group::of(failing.map(|(id, _)| id)).map(|group| {
             concern(
                 Severity::Warning,

@@ -147,6 +147,15 @@ impl Engine {
         counts.then_some(Gap { coverage, reason, engine: self, key, holding })
     }
 
+    /// Why a holder's last sync failed. With no other error, an usher indexer repeats the reason for
+    /// a gap there, though it has gone on past that.
+    pub(crate) fn sync_error<'a>(&self, key: Key, holding: &'a Holding) -> Option<&'a str> {
+        let error = holding.last_error.as_deref()?;
+        let entry = self.pool[holding.slot].gap_list.entries.get(&key);
+        let reason = entry.and_then(|entry| entry.reason.as_deref());
+        reason.is_none_or(|reason| reason != without_backticks(error)).then_some(error)
+    }
+
     /// The entries that an indexer counts in its status, but fails to list.
     pub(crate) fn unread_gaps(&self, slot: Slot) -> usize {
         let list = &self.pool[slot].gap_list;
@@ -199,8 +208,7 @@ impl Engine {
     pub(crate) fn gaps_answered(&mut self, slot: Slot, outcome: Outcome) {
         let is_stale = self.reported_gaps(slot) == 0;
         let entry = |PublisherGaps { publisher, coverage, reason, .. }| {
-            // Backticks would make part of it look like a command to run.
-            let reason = reason.map(|reason: String| shortened(&reason.replace('`', "'")));
+            let reason = reason.map(|reason: String| shortened(&without_backticks(&reason)));
             Some((self.publishers.find(&publisher)?, Entry { coverage, reason }))
         };
         let list = &mut self.pool[slot].gap_list;
@@ -211,7 +219,7 @@ impl Engine {
                 (list.entries, list.error) = (gaps.into_iter().filter_map(entry).collect(), None);
             }
             Ok(_) => {}
-            Err(error) => list.error = Some(error.to_string().replace('`', "'")),
+            Err(error) => list.error = Some(without_backticks(&error.to_string())),
         }
     }
 
@@ -219,4 +227,9 @@ impl Engine {
         let count = self.pool[slot].usher().map_or(0, |usher| usher.publishers_with_gaps);
         count.min(u32::MAX.into()) as usize
     }
+}
+
+/// They would make part of an outside text look like a command to run.
+fn without_backticks(text: &str) -> String {
+    text.replace('`', "'")
 }

@@ -194,7 +194,7 @@ impl<'a> PublisherView<'a> {
                 continued: holding.and_then(|holding| holding.continued.as_deref().copied()),
                 multihashes: holding.and_then(|holding| holding.multihashes),
                 lag: holding.and_then(|holding| holding.lag),
-                last_error: holding.and_then(|holding| holding.last_error.as_deref()),
+                last_error: holding.and_then(|holding| engine.sync_error(self.key, holding)),
                 gap: engine.open_gap(self.key, slot),
             }
         })

@@ -50,6 +50,7 @@ pub struct Chain {
     /// usher: what it says that it lacks, which has no bearing on `indexed`.
     pub gaps: Coverage,
     pub gap_reason: Option<String>,
+    pub sync_error: Option<String>,
     record: Option<Record>,
     /// Go: where a walk stops. It outlives the provider's record and data.
     processed: u128,
@@ -353,7 +354,10 @@ impl Indexer {
             multihashes: u64::from(self.indexed(publisher).count_ones()) * 100,
             rate: Some(f64::from(publisher.0 + 1)),
             lag: 0,
-            last_error: None,
+            last_error: {
+                let Chain { sync_error, gap_reason, .. } = &self.chains[&publisher];
+                sync_error.clone().or(gap_reason.clone())
+            },
             coverage: self.coverage(publisher),
         };
         self.publishers(|chain| chain.assignment.is_some()).into_iter().map(stats).collect()

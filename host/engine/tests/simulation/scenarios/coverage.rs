@@ -72,6 +72,17 @@ fn a_publisher_with_gaps_on_both_replicas_counts_once() {
 }
 
 #[test]
+fn a_gap_is_not_a_failed_sync_and_does_not_hide_one() {
+    let mut world = pool_with_p_on_a(&[Usher]);
+    world.lack(A, P, 1, 0);
+    assert_eq!(world.concerns().len(), 1);
+    world[A].chain(P).sync_error = Some("connection refused".into());
+    world.poll();
+    assert_eq!(world.concerns().len(), 2);
+    assert_eq!(world.concerns()[0], "1 publisher whose last sync failed");
+}
+
+#[test]
 fn a_reason_cannot_pose_as_a_command() {
     let mut world = pool_with_p_on_a(&[Usher]);
     world.lack(A, P, 1, 0);
