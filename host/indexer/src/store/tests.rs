@@ -20,7 +20,7 @@ fn record(key: &str) -> Batch {
 }
 
 fn keys(store: &Store) -> Vec<Blob> {
-    store.scan(b"", b"").map(|entry| entry.unwrap().0).collect()
+    store.records_from(b"", b"").map(|entry| entry.unwrap().0).collect()
 }
 
 fn tidy(store: &Store) {
@@ -61,7 +61,7 @@ fn reads_match_a_map_through_checkpoints_merges_and_restarts() {
             _ => {}
         }
 
-        let scanned: Vec<_> = store.scan(&[0], &[0, 1]).try_collect().unwrap();
+        let scanned: Vec<_> = store.records_from(&[0], &[0, 1]).try_collect().unwrap();
         let expected = records.range(Blob::from([0, 1])..Blob::from([1]));
         assert_eq!(scanned, expected.map(|(k, v)| (k.clone(), v.clone())).collect_vec());
         for number in 0..2000 {
@@ -227,7 +227,7 @@ fn a_record_as_large_as_any_advertisement_survives_a_checkpoint() {
     let (store, value) = (open(folder.path()), Blob::from(vec![7; 4 << 20]));
     let records = [("large".into(), Some(value.clone()))].into();
     store.commit(Batch { records, ..Batch::default() }).and_then(|()| store.checkpoint()).unwrap();
-    assert!(store.get(b"large").unwrap() == Some(value));
+    assert!(store.record(b"large").unwrap() == Some(value));
 }
 
 #[test]
@@ -239,8 +239,8 @@ fn a_folder_is_refused_untouched_if_newer_or_in_use() {
     drop(store);
 
     let newer = tempfile::tempdir().unwrap();
-    fs::write(newer.path().join("FORMAT"), "usher indexer store 2\n").unwrap();
+    fs::write(newer.path().join("FORMAT"), "usher indexer store 3\n").unwrap();
     let refusal = Folder::open(newer.path()).err().expect("a refusal").to_string();
-    assert!(refusal.contains("format 2") && refusal.contains("newer usher"), "{refusal}");
+    assert!(refusal.contains("format 3") && refusal.contains("newer usher"), "{refusal}");
     assert_eq!(fs::read_dir(newer.path()).unwrap().count(), 1);
 }

@@ -99,7 +99,10 @@ impl Turn<'_> {
                 return Ok(());
             }
             // Waking too early is harmless, and cheaper than moving the timer at every reply.
-            let wait = self.follower.wake_at().map_or(TIME_SLICE, |at| at.saturating_sub(now()));
+            let wait = self
+                .follower
+                .wake_at()
+                .map_or(TIME_SLICE, |at| at.saturating_sub(now()).min(TIME_SLICE));
             if timer.is_elapsed() || Instant::now() + wait < timer.deadline() {
                 timer.as_mut().reset(Instant::now() + wait);
             }

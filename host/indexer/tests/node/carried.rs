@@ -210,22 +210,38 @@ async fn a_mirror_that_was_ahead_does_not_keep_what_the_provider_removes() -> Re
 }
 
 #[tokio::test]
-async fn a_mirror_that_is_behind_a_handoff_still_applies_the_removal() -> Result<()> {
-    let p = Publisher::start("p").await?;
-    let old = add(&p, "old");
-    let mirror = copier("mirror", &p, &[&old]).await?;
-    let (a, b) = (Node::pooled(&[&p]).await?, Node::pooled(&[&mirror]).await?);
-    a.sync(&p).await?;
-    a.hand_off(&p, &b, 1).await?;
-    let removal = removal(&p);
-    carry(&p, &removal, "old");
-    b.sync(&p).await?;
+async fn a_replay_does_not_bring_back_what_an_earlier_holder_removed() -> Result<()> {
+    for is_removed_before_handoff in [true, false] {
+        let p = Publisher::start("p").await?;
+        let old = add(&p, "old");
+        let stranger = copier("stranger", &p, &[&old]).await?;
+        let (a, b) = (Node::pooled(&[&p]).await?, Node::pooled(&[&stranger]).await?);
+        if is_removed_before_handoff {
+            carry(&p, &removal(&p), "old");
+        }
+        a.sync(&p).await?;
+        a.hand_off(&p, &b, 1).await?;
+        carry(&p, &removal(&p), if is_removed_before_handoff { "other" } else { "old" });
+        b.sync(&p).await?;
 
-    b.sync_copy(&mirror).await?;
-    assert!(b.holds(&old).await?);
-    carry(&mirror, &removal, "old");
-    b.sync_copy(&mirror).await?;
-    assert!(!b.holds(&old).await?);
+        b.sync_copy(&stranger).await?;
+        assert!(!b.holds(&old).await?);
+        assert_eq!(b.stats(stranger.id()).await?.coverage.skipped_ads, 1);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_operator_can_say_who_may_publish_for_a_provider() -> Result<()> {
+    let (delegate, stranger) =
+        (Publisher::start("delegate").await?, Publisher::start("stranger").await?);
+    let allowed = [(draft(&delegate).provider, [delegate.id()].into())];
+    let node = Node::start_with(|options| options.delegates.by_provider = allowed.into()).await?;
+    let (wanted, planted, own) =
+        (add(&delegate, "wanted"), add(&stranger, "planted"), stranger.add("own", 1));
+    node.sync(&delegate).await?;
+    node.sync(&stranger).await?;
+    assert!(node.holds(&wanted).await? && node.holds(&own).await? && !node.holds(&planted).await?);
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use usher_demo::Fault;
-use usher_ipni::chain::{Advertisement, EntryBlock, Extension};
+use usher_ipni::chain::{Advertisement, Block, EntryBlock, Extension};
 use usher_ipni::find::{AddrInfo, ExtendedInfo};
 use usher_ipni::lookup::{BITSWAP, HTTP_GATEWAY};
 use usher_ipni::sha256_multihash;
@@ -52,6 +52,35 @@ async fn chunks_of_either_codec_are_followed_to_the_end() -> Result<()> {
 }
 
 #[tokio::test]
+async fn entries_inside_their_link_are_not_asked_for() -> Result<()> {
+    let (node, p) = (Node::start().await?, Publisher::start("p").await?);
+    let multihash = sha256_multihash(b"inline");
+    let block = EntryBlock::chunk_json(&[multihash], None).bytes;
+    let link = Cid::from_bytes(&[&[1, 0xa9, 2, 0, block.len() as u8], &block[..]].concat())?;
+    p.publish(&Advertisement { entries: Some(link), ..p.draft("deal") }, &[]);
+    node.sync(&p).await?;
+    assert_eq!((lookup(&node.find(""), &multihash).await?.len(), p.fetches(link)), (1, 0));
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_ad_with_one_bad_field_does_not_cut_the_chain() -> Result<()> {
+    let (node, p) = (Node::start().await?, Publisher::start("p").await?);
+    let before = p.add("before", 1);
+    let signed = p.draft("bad").sign(&Publisher::key_of("p"), &[]);
+    let bytes = str::from_utf8(&signed.bytes)?.replace("\"IsRm\":false", "\"IsRm\":7");
+    let bad = p.publish_block(Block {
+        cid: Cid::of(Cid::DAG_JSON, bytes.as_bytes()),
+        bytes: bytes.into(),
+    });
+    p.add("after", 1);
+    node.sync(&p).await?;
+    assert!(node.holds(&before).await? && node.ad_status(bad).await?.skipped);
+    assert_eq!(node.stats(p.id()).await?.coverage.skipped_ads, 1);
+    Ok(())
+}
+
+#[tokio::test]
 async fn only_extended_providers_that_signed_are_returned() -> Result<()> {
     let (node, p) = (Node::start().await?, Publisher::start("p").await?);
     let content = p.add("deal", 1);
@@ -76,36 +105,23 @@ async fn only_extended_providers_that_signed_are_returned() -> Result<()> {
 }
 
 #[tokio::test]
-async fn lost_entries_are_skipped_visibly_and_a_resync_tries_them_again() -> Result<()> {
-    let (node, p) = (Node::start().await?, Publisher::start("p").await?);
-    let (lost, next) = (p.add("lost", 3), p.add("next", 3));
-    p.break_block(lost.entries.unwrap(), Fault::Status(404));
-    node.sync(&p).await?;
-    let status = node.ad_status(lost.ad).await?;
-    assert_eq!((status.indexed, status.state), (false, Some(AdState::Skipped)));
-    assert!(status.reason.unwrap().contains("404"));
-
-    p.heal();
-    node.command("POST", &format!("/ingest/sync/{}?depth=&resync=1", p.id()), "").await?;
-    node.await_indexed(&lost).await?;
-    assert_eq!(p.fetches(next.entries.unwrap()), 1);
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_failed_sync_shows_its_error_and_retries_by_itself() -> Result<()> {
+async fn an_outage_shows_its_error_and_the_sync_goes_on_by_itself() -> Result<()> {
     let (node, p) = (Node::start().await?, Publisher::start("p").await?);
     let (first, stuck, last) = (p.add("first", 3), p.add("stuck", 3), p.add("last", 3));
-    p.break_block(stuck.entries.unwrap(), Fault::Status(503));
+    p.break_block(stuck.entries.unwrap(), Fault::Hang);
     p.announce(&node.ingest("")).await?;
+    node.await_indexed(&first).await?;
+    p.break_all(Fault::Status(503));
+    p.break_block(stuck.entries.unwrap(), Fault::Status(503));
     assert!(node.await_error(p.id()).await?.contains("503"));
-    assert!(node.holds(&first).await? && node.provider(p.id()).await?.last_error.is_some());
-    assert_eq!(node.stats(p.id()).await?.lag, 2);
+    assert!(node.provider(p.id()).await?.last_error.is_some());
+    let stats = node.stats(p.id()).await?;
+    assert_eq!((stats.lag, stats.coverage.has_gaps()), (2, false));
     assert_eq!(node.ad_status(last.ad).await?.state, Some(AdState::Pending));
 
     p.heal();
     node.await_indexed(&last).await?;
-    assert_eq!(p.fetches(first.ad), 1);
+    assert!(node.holds(&stuck).await? && p.fetches(first.ad) == 1);
     eventually("the error to clear", async || {
         ensure!(node.stats(p.id()).await?.last_error.is_none());
         Ok(())
@@ -129,11 +145,14 @@ async fn entries_of_a_context_removed_later_are_not_fetched_nor_waited_for() -> 
 }
 
 #[tokio::test]
-async fn a_walk_that_fails_goes_on_from_where_it_stopped() -> Result<()> {
+async fn a_walk_that_is_cut_off_goes_on_from_where_it_stopped() -> Result<()> {
     let (node, p) = (Node::start().await?, Publisher::start("p").await?);
     let ads: Vec<_> = (0..6).map(|i| p.add(&i.to_string(), 1)).collect();
-    p.break_block(ads[2].ad, Fault::Status(500));
+    p.break_block(ads[2].ad, Fault::Hang);
     p.announce(&node.ingest("")).await?;
+    await_fetch(&p, ads[2].ad).await?;
+    p.break_all(Fault::Status(500));
+    p.break_block(ads[2].ad, Fault::Status(500));
     node.await_error(p.id()).await?;
     let node = node.restart().await?;
     p.heal();
@@ -154,7 +173,11 @@ async fn a_publisher_that_starts_its_chain_again_is_followed() -> Result<()> {
     let new = p.add("new", 1);
     node.sync(&p).await?;
     assert!(node.holds(&old).await? && node.holds(&new).await?);
-    assert_eq!(node.ad_status(stuck.ad).await?.state, Some(AdState::Unknown));
+    assert_eq!(node.ad_status(stuck.ad).await?.state, Some(AdState::Pending));
+
+    node.command("POST", &format!("/ingest/sync/{}?resync=true", p.id()), "").await?;
+    node.await_coverage(p.id(), Default::default()).await?;
+    assert!(!node.holds(&old).await? && node.holds(&new).await?);
     Ok(())
 }
 

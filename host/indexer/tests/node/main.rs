@@ -3,6 +3,7 @@
 mod carried;
 mod find;
 mod freeze;
+mod gaps;
 mod handoff;
 mod ingest;
 mod recorded;
@@ -10,6 +11,7 @@ mod safety;
 mod slow;
 mod stored;
 mod transport;
+mod upgraded;
 
 use std::time::Duration;
 
@@ -21,7 +23,7 @@ use tempfile::TempDir;
 use tokio::net::TcpListener;
 use usher_demo::{Content, Publisher, call, eventually, get_json, lookup};
 use usher_indexer::{Indexer, Options};
-use usher_ipni::admin::{PublisherStats, Status};
+use usher_ipni::admin::{Coverage, PublisherStats, Status};
 use usher_ipni::find::{AdState, AdStatus, ProviderInfo, ProviderResult};
 use usher_ipni::{Addr, Announce, Cid, PeerId};
 use usher_net::{CancellationToken, ServerLimits};
@@ -126,6 +128,15 @@ impl Node {
         self.await_ad(content.ad, &[AdState::Indexed]).await?;
         ensure!(self.holds(content).await?, "{} is indexed but not found", content.context);
         Ok(())
+    }
+
+    async fn await_coverage(&self, publisher: PeerId, expected: Coverage) -> Result<()> {
+        eventually("a coverage", async || {
+            let coverage = self.stats(publisher).await?.coverage;
+            ensure!(coverage == expected, "{coverage:?}");
+            Ok(())
+        })
+        .await
     }
 
     async fn await_error(&self, publisher: PeerId) -> Result<String> {

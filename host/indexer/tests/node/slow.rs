@@ -31,10 +31,24 @@ async fn announce_slowly(node: &Node, p: &Publisher, burst: usize, drip: usize) 
 
 #[tokio::test]
 async fn a_fast_start_buys_no_time_to_trickle() -> Result<()> {
-    let (node, p) = (Node::start().await?, Publisher::start("p").await?);
+    let node = Node::start_with(|options| options.request_timeout = Duration::from_secs(1)).await?;
+    let p = Publisher::start("p").await?;
     announce_slowly(&node, &p, 2 << 20, 1).await?;
-    assert!(node.await_error(p.id()).await?.contains("less than 8 KiB a second"));
+    assert!(node.await_error(p.id()).await?.contains("less than 1024 bytes a second"));
     Ok(())
+}
+
+#[tokio::test]
+async fn a_request_may_be_silent_for_as_long_as_the_option_says() -> Result<()> {
+    let mut node =
+        Node::start_with(|options| options.request_timeout = Duration::from_millis(200)).await?;
+    let p = Publisher::start("p").await?;
+    let content = p.add("deal", 1);
+    p.break_block(content.entries.unwrap(), usher_demo::Fault::Delay(Duration::from_secs(2)));
+    p.announce(&node.ingest("")).await?;
+    assert!(node.await_error(p.id()).await?.contains("--request-timeout"));
+    node.options.request_timeout = Options::new("").request_timeout;
+    node.restart().await?.await_indexed(&content).await
 }
 
 #[tokio::test]

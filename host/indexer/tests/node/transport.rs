@@ -63,6 +63,16 @@ async fn a_repeated_announce_moves_a_failing_sync_to_another_of_its_addresses() 
 }
 
 #[tokio::test]
+async fn the_only_usable_address_of_a_long_announce_is_kept() -> Result<()> {
+    let (node, p) = (Node::start().await?, Publisher::start("p").await?);
+    let content = p.add("deal", 1);
+    let unspecified = (1..40).map(|port| Addr::http(([0, 0, 0, 0], port).into()));
+    let addrs = unspecified.chain([p.addr().clone()]).collect();
+    node.announce(&Announce { addrs, ..p.announcement() }).await?;
+    node.await_indexed(&content).await
+}
+
+#[tokio::test]
 async fn gzip_is_asked_for_and_inflated_up_to_the_limit() -> Result<()> {
     let (node, p) = (Node::start().await?, Publisher::start("p").await?);
     let (bomb, content) = (p.add("bomb", 1), p.add("deal", 2000));

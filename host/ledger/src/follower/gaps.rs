@@ -86,7 +86,8 @@ impl Lane for GapLane {
         if round.scan.is_over() && !has_found_any && self.rests_until <= cx.output.now {
             self.rests_until = cx.output.now + REST;
         }
-        if round.scan.is_over() && round.downloads.is_empty() {
+        // Only once its changes have landed, since one that fails leaves its gap due.
+        if round.scan.is_over() && round.downloads.is_empty() && cx.can_plan() {
             cx.commit(0, move |_, chain| Ok(Txn::put_off_gaps(chain, revision, next_due)));
         } else {
             self.round = Some(round);

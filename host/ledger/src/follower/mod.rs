@@ -12,6 +12,7 @@
 //! A lane plans from the records only once all its own changes have landed. Each change is checked
 //! again as it is applied, and a lane whose change is stale plans afresh.
 
+mod ancestry;
 mod commits;
 mod context;
 mod download;

@@ -4,6 +4,7 @@ use std::task::Poll;
 
 use usher_ipni::Cid;
 
+use super::ancestry::Ancestry;
 use super::context::{Context, Lane};
 use super::fetch::{Fetch, FetchError, MAX_DELAY, Patience};
 use super::output::Backoff;
@@ -36,11 +37,14 @@ pub(super) struct NewsLane {
     /// The head comes before another announce, or a stream of them would starve it.
     is_heads_turn: bool,
     has_followed_announce: bool,
+    /// The announced tip was served, but only the signed head can show that it is the publisher's.
+    is_tip_unproven: bool,
 }
 
 enum Task {
     Search(Fetch, Goal, Cause),
     Walk(Walk, Walker),
+    Check(Walk, Ancestry),
 }
 
 /// What a search is for.
@@ -85,6 +89,18 @@ impl Lane for NewsLane {
                             self.take(cx, goal, cause, found.map_err(FetchError::failure))?;
                         self.task = next.map(Box::new);
                     }
+                },
+                Task::Check(walk, mut ancestry) => match ancestry.poll(cx) {
+                    Poll::Pending => {
+                        self.task = Some(Box::new(Task::Check(walk, ancestry)));
+                        return Ok(());
+                    }
+                    Poll::Ready(Ok(true)) => cx.commit(0, |_, chain| Ok(Txn::reject_walk(chain))),
+                    Poll::Ready(Ok(false)) => {
+                        let walk = Walk { is_checked: true, ..walk };
+                        cx.commit(0, |txn, chain| txn.record_walk(chain, walk, Vec::new()));
+                    }
+                    Poll::Ready(Err(failure)) => self.walk.fail(cx.output, failure.message),
                 },
                 Task::Walk(walk, walker) => {
                     self.task = self.walk_on(cx, walk, walker)?.map(Box::new);
@@ -136,9 +152,15 @@ impl NewsLane {
             cx.commit(0, |txn, chain| txn.discard_steps(chain));
             return Ok(None);
         }
-        match queue.walk.as_ref().filter(|walk| walk.ending.is_none()) {
+        match queue.walk.as_ref().filter(|_| !is_doubted(cx.chain)) {
             Some(walk) if self.walk.is_over(cx.output) => {
-                return Ok(Some(Task::Walk(walk.clone(), Walker::new(cx.output.now))));
+                let (walk, now) = (walk.clone(), cx.output.now);
+                return Ok(Some(if walk.needs_check(cx.chain) {
+                    let ancestry = Ancestry::new(walk.tip, cx.chain.backfill.floor, now);
+                    Task::Check(walk, ancestry)
+                } else {
+                    Task::Walk(walk, Walker::new(now))
+                }));
             }
             Some(_) => {}
             None => self.walk.clear(),
@@ -164,7 +186,9 @@ impl NewsLane {
             }
             None if can_ask_head => {
                 self.is_heads_turn = false;
-                let claimed = news.announced.as_ref().filter(|_| !cx.chain.is_proven());
+                let may_have_moved =
+                    std::mem::take(&mut self.is_tip_unproven) || !cx.chain.is_proven();
+                let claimed = news.announced.as_ref().filter(|_| may_have_moved);
                 let sources = cx.chain.addresses.candidates(claimed.map_or(&[], |it| &it.addrs));
                 let cause = Cause { is_announce: false, announced: None, head_asked: None };
                 Ok(Some(search_head(cx, sources, cause)))
@@ -269,7 +293,7 @@ impl NewsLane {
     ) -> Result<Option<Task>> {
         let chain = cx.chain;
         if let Some(walk) = &chain.queue.walk {
-            if walk.ending.is_none() {
+            if !is_doubted(chain) {
                 self.put_off(cx, cause, source);
                 return Ok(None);
             }
@@ -331,7 +355,8 @@ impl NewsLane {
                 return Ok(None);
             }
             Ok(ad) if !walk.trusts(cx.records, chain, ad)? => {
-                self.is_polled = true;
+                (self.is_polled, self.is_tip_unproven) = (true, true);
+                self.head.hurry();
                 let why = "is neither signed by the publisher nor its signed head";
                 self.fail(cx, &cause, format!("advertisement {tip} {why}"));
                 return Ok(None);
@@ -498,7 +523,7 @@ impl NewsLane {
         let is_answer = matches!(failure, FailureKind::Absent | FailureKind::Unusable)
             || (failure == FailureKind::Other && self.head.failures >= 3 * HEAD_ATTEMPTS);
         match &cx.chain.queue.walk {
-            Some(Walk { ending: Some(ending), .. }) if is_answer => {
+            Some(Walk { ending: Some(ending), .. }) if is_answer && is_doubted(cx.chain) => {
                 let is_believed =
                     !cx.chain.cursor.is_inherited || matches!(ending, Ending::Unserved(_));
                 cx.commit(0, move |txn, chain| match is_believed {
@@ -519,7 +544,7 @@ impl NewsLane {
 
 /// Whether a walk has ended that does not lead on from our place.
 fn is_doubted(chain: &Chain) -> bool {
-    chain.queue.walk.as_ref().is_some_and(|walk| walk.ending.is_some())
+    chain.queue.walk.as_ref().is_some_and(|walk| walk.ending.is_some() && !walk.needs_check(chain))
 }
 
 fn search_head(cx: &Context<'_>, sources: Vec<Source>, cause: Cause) -> Task {

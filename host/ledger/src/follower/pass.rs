@@ -97,15 +97,13 @@ impl PassLane {
                 cx.commit(0, |txn, chain| Ok(txn.clear_notes(chain)?));
                 return None;
             }
-            None => match &backfill.blocked {
-                Some(blocked) => (None, blocked.ad),
-                None => {
-                    if self.may_begin && cx.chain.can_begin_pass() {
-                        cx.commit(0, |txn, chain| txn.begin_pass(chain));
-                    }
-                    return None;
+            None if backfill.needs_pass(cx.view.is_frozen) => {
+                if self.may_begin && cx.chain.can_begin_pass() {
+                    cx.commit(0, |txn, chain| txn.begin_pass(chain));
                 }
-            },
+                return None;
+            }
+            None => (None, backfill.next_probe(cx.view.is_frozen)?.ad),
         };
         let is_retry = backfill.pass.as_ref().is_none_or(|pass| pass.stuck.is_some());
         let is_due =
@@ -121,14 +119,10 @@ impl PassLane {
     ) {
         let Task { pass, at, is_retry, walker } = task;
         match (pass, fetched) {
-            (None, Ok(())) => cx.commit(0, move |_, chain| {
-                chain.backfill.blocked.take_if(|blocked| blocked.ad == at);
-                Ok(())
-            }),
-            (None, Err(error)) => cx.commit(0, move |txn, chain| {
-                txn.stay_blocked(chain, at, error.failure().message);
-                Ok(())
-            }),
+            (None, fetched) => {
+                let failure = fetched.err().map(|error| error.failure().message);
+                cx.commit(0, move |txn, chain| Ok(txn.record_probe(chain, at, failure)));
+            }
             // These may be all that the pass needs. If not, it comes to the failure again.
             (Some(pass), _) if !walker.steps.all.is_empty() => {
                 cx.commit(0, move |txn, chain| txn.advance_pass(chain, pass, walker.steps.all));

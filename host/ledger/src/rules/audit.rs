@@ -12,21 +12,8 @@ use crate::{Records, Result, Txn, ValueId};
 impl Chain {
     /// The pass has read every advertisement that anything is held from.
     pub(super) fn begin_sweep(&mut self) {
-        match &mut self.backfill.pass {
-            // No index leads from a chain to its values, so a sweep reads those of all chains.
-            Some(pass) if self.cursor.has_diverged => pass.sweeping = Some(ValueId::default()),
-            _ => self.end_audit(),
-        }
-    }
-
-    fn end_audit(&mut self) {
-        let backfill = &mut self.backfill;
-        let stuck = backfill.pass.as_mut().and_then(|pass| pass.stuck.take());
-        backfill.wants_audit = false;
-        backfill.cancel_pass();
-        if backfill.stretches.iter().all(|stretch| stretch.from.is_some()) {
-            backfill.blocked = backfill.blocked.take().or(stuck);
-        }
+        let pass = self.backfill.pass.as_mut().expect("a pass is under way");
+        pass.sweeping = Some(ValueId::default());
     }
 }
 
@@ -36,7 +23,9 @@ impl Txn<'_> {
         let pass = chain.backfill.pass.as_ref().ok_or(Rejected::Stale)?;
         let (start, is_whole) = (pass.sweeping.ok_or(Rejected::Stale)?, pass.at.is_none());
         let is_frozen = self.is_frozen(chain)?;
-        let batch = self.scan(&keys::values().bytes, &keys::value(start).bytes).take(BATCH_RECORDS);
+        // No index leads from a chain to its values, so those of all chains are read if any must be.
+        let wanted = if chain.cursor.has_diverged { BATCH_RECORDS } else { 0 };
+        let batch = self.scan(&keys::values().bytes, &keys::value(start).bytes).take(wanted);
         let batch: Vec<_> = batch.try_collect()?;
         for (key, bytes) in &batch {
             let value: Value = decode(bytes)?;
@@ -52,9 +41,10 @@ impl Txn<'_> {
         if is_whole {
             let authors: Vec<Author> = self.read_all(keys::authors(chain.number)).try_collect()?;
             authors.into_iter().try_for_each(|author| self.sweep_provider(chain, author))?;
-            chain.cursor.has_diverged = is_frozen;
+            chain.cursor.has_diverged &= is_frozen;
         }
-        chain.end_audit();
+        chain.backfill.wants_audit = false;
+        chain.backfill.suspend_pass();
         Ok(())
     }
 

@@ -95,7 +95,7 @@ impl Txn<'_> {
         };
         let is_frozen = self.is_frozen(&chain)?;
         let is_head = chain.cursor.head == Some(ad);
-        let is_obstacle = chain.backfill.obstacle().is_some_and(|obstacle| obstacle.ad == ad);
+        let is_obstacle = chain.backfill.obstacles().any(|obstacle| obstacle.ad == ad);
         if !is_head && !is_obstacle && !receipt(self, chain.number, ad)?.is_applied {
             // A walk stops at what has been applied.
             self.abandon_queue(&mut chain)?;
@@ -106,12 +106,8 @@ impl Txn<'_> {
             chain.give_up();
             self.resume(&mut chain, is_frozen)?;
         }
-        if (is_head || is_obstacle) && chain.backfill.needs_pass(false) {
-            chain.backfill.stretches.clear();
-            chain.backfill.restart();
-            chain.backfill.wants_audit = false;
-            chain.skipped += std::mem::take(&mut chain.skipped_before_upgrade);
-            chain.give_up();
+        if is_head || is_obstacle {
+            chain.give_up_stretches((!is_head).then_some(ad));
         }
         self.give_up_gaps(&mut chain, (!is_head).then_some(ad))?;
         chain.settle_place(is_frozen, self.now);
@@ -232,6 +228,23 @@ impl Chain {
         self.addresses.move_to(source, now);
         if !is_pooled {
             self.terms.get_or_insert_default();
+        }
+    }
+
+    /// Gives up those that `obstacle` blocks, or all.
+    fn give_up_stretches(&mut self, obstacle: Option<Cid>) {
+        let backfill = &mut self.backfill;
+        backfill.suspend_pass();
+        let is_given_up = |it: &mut Stretch| {
+            obstacle.is_none() || it.blocked.as_ref().map(|it| it.ad) == obstacle
+        };
+        let given_up: Vec<_> = backfill.stretches.extract_if(.., is_given_up).collect();
+        if given_up.iter().any(|stretch| stretch.purpose == Purpose::Upgrade) {
+            self.skipped += std::mem::take(&mut self.skipped_before_upgrade);
+        }
+        if !given_up.is_empty() {
+            backfill.wants_audit = false;
+            self.give_up();
         }
     }
 

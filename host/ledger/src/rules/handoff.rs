@@ -287,6 +287,8 @@ impl Txn<'_> {
         if ads.is_empty() {
             return Ok(());
         }
+        // They may be of a branch that the chain has left.
+        chain.cursor.has_diverged = true;
         let ProviderResult { context_id: context, metadata, provider } = gaps.value;
         let value = self.add_value(&Value {
             author: Author::new(provider.id, gaps.signer),

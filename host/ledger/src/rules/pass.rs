@@ -34,8 +34,12 @@ impl Chain {
         let mut stretches = std::mem::take(&mut self.backfill.stretches);
         stretches.retain_mut(|stretch| {
             let can_finish = !is_frozen || stretch.purpose == Purpose::Read;
-            if stretch.stage == Stage::Ahead && stretch.from.is_none_or(|from| Some(from) == at) {
-                stretch.stage = Stage::Entered(0);
+            let begins_here = match stretch.from {
+                Some(_) => stretch.from == at && stretch.needs_pass(is_frozen),
+                None => stretch.stage == Stage::Ahead,
+            };
+            if begins_here && !stretch.is_entered() {
+                (stretch.stage, stretch.blocked) = (Stage::Entered(0), None);
             }
             match &mut stretch.stage {
                 Stage::Entered(passed) => *passed += count(&stretch.until, |p| p.is_reached_at(at)),
@@ -66,14 +70,11 @@ impl Chain {
         let is_over = stretches.iter().all(|stretch| stretch.stage == Stage::Waiting);
         self.backfill.stretches = stretches;
         let pass = self.backfill.pass.as_mut().expect("a pass is under way");
-        (pass.at, pass.stuck) = (at, None);
+        pass.at = at;
         match (self.backfill.wants_audit, at) {
             (true, None) => self.begin_sweep(),
-            (false, _) if is_over => self.backfill.cancel_pass(),
+            (false, _) if is_over => self.backfill.pass = None,
             _ => {}
-        }
-        if !self.backfill.needs_pass(false) {
-            self.backfill.blocked = None;
         }
     }
 
@@ -108,10 +109,13 @@ impl Txn<'_> {
         backfill.last_pass += 1;
         let number = backfill.last_pass;
         backfill.pass = Some(Pass { number, segment, at, stuck: None, sweeping: None });
-        backfill.blocked = None;
         backfill.notes_from = Some(keys::notes::<()>(chain.number).bytes);
-        for stretch in backfill.stretches.iter_mut().filter(|it| it.needs_pass(is_frozen)) {
-            stretch.stage = Stage::Ahead;
+        // An audit goes all the way in any case.
+        let is_planned = |it: &&mut Stretch| {
+            it.needs_pass(is_frozen) && (it.blocked.is_none() || backfill.wants_audit)
+        };
+        for stretch in backfill.stretches.iter_mut().filter(is_planned) {
+            (stretch.stage, stretch.blocked) = (Stage::Ahead, None);
         }
         chain.arrive(at, is_frozen);
         Ok(())
@@ -124,7 +128,9 @@ impl Txn<'_> {
         number: u64,
         steps: Vec<Step>,
     ) -> Applied {
-        require(chain.pass_numbered(number)?.at == steps.first().map(|step| step.cid))?;
+        let pass = chain.pass_numbered(number)?;
+        require(pass.at == steps.first().map(|step| step.cid))?;
+        pass.stuck = None;
         let is_frozen = self.is_frozen(chain)?;
         for step in steps {
             let Some(Pass { segment, sweeping: None, .. }) = chain.backfill.pass else { break };
@@ -146,21 +152,31 @@ impl Txn<'_> {
         let pass = chain.pass_numbered(number)?;
         let ad = pass.at.ok_or(Rejected::Stale)?;
         let retry = pass.stuck.take().map(|stuck| stuck.retry).unwrap_or_default();
-        let stuck = pass.stuck.insert(Blocked { ad, reason, retry: retry.after_failure(self.now) });
-        let stuck = stuck.clone();
+        let retry = retry.after_failure(self.now);
+        pass.stuck = Some(Blocked { ad, reason, retry });
+        let is_frozen = self.is_frozen(chain)?;
+        let is_kept_waiting = |stretch: &Stretch| {
+            let is_due = stretch.blocked.as_ref().is_none_or(|it| it.retry.due() <= self.now);
+            stretch.stage == Stage::Waiting && stretch.needs_pass(is_frozen) && is_due
+        };
         if chain.backfill.wants_audit && chain.backfill.floor == Some(ad) {
             chain.begin_sweep();
-        } else if stuck.retry.failures >= MAX_STUCK_TRIES {
-            chain.backfill.cancel_pass();
-            chain.backfill.blocked.get_or_insert(stuck);
+        } else if retry.failures >= MAX_STUCK_TRIES
+            || chain.backfill.stretches.iter().any(is_kept_waiting)
+        {
+            chain.backfill.suspend_pass();
         }
         Ok(())
     }
 
-    /// Records that `ad`, which keeps a pass from beginning, is still not served.
-    pub(crate) fn stay_blocked(&mut self, chain: &mut Chain, ad: Cid, reason: String) {
-        if let Some(blocked) = chain.backfill.blocked.as_mut().filter(|blocked| blocked.ad == ad) {
-            (blocked.reason, blocked.retry) = (reason, blocked.retry.after_failure(self.now));
+    /// Records whether `ad`, which blocks stretches, is served now.
+    pub(crate) fn record_probe(&mut self, chain: &mut Chain, ad: Cid, failure: Option<String>) {
+        for stretch in &mut chain.backfill.stretches {
+            if let Some(Blocked { retry, .. }) = stretch.blocked.take_if(|blocked| blocked.ad == ad)
+            {
+                let retry = retry.after_failure(self.now);
+                stretch.blocked = failure.clone().map(|reason| Blocked { ad, reason, retry });
+            }
         }
     }
 

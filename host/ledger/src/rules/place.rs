@@ -41,7 +41,8 @@ impl Chain {
             return;
         }
         if self.cursor.holds_resume {
-            if self.backfill.blocked.is_some() {
+            let is_blocked = |it: &Stretch| it.purpose == Purpose::CatchUp && it.blocked.is_some();
+            if self.backfill.stretches.iter().any(is_blocked) {
                 self.repurpose(Purpose::CatchUp);
             }
             if !self.backfill.has(Purpose::CatchUp) && self.gaps.untried == 0 {

@@ -16,6 +16,8 @@ use crate::{Records, Result, Settings, Txn};
 
 /// For providers beyond these, addresses are simply applied in order.
 const MAX_NEWEST_ADDRS: usize = 32;
+/// A walk this long may be on its way from an old tip to the start of the chain.
+const SUSPECT_DEPTH: u32 = 256;
 const MAX_ABANDONED_TIPS: usize = 4;
 
 pub(crate) enum Next {
@@ -47,6 +49,7 @@ impl Walk {
             number: chain.queue.last_walk + 1,
             tip,
             is_vouched,
+            is_checked: false,
             at: Some(tip),
             depth: 0,
             max_depth: news.depth,
@@ -123,6 +126,19 @@ impl Walk {
         }
     }
 
+    /// Whether to look for its tip before the point that the chain was taken over at.
+    pub(crate) fn needs_check(&self, chain: &Chain) -> bool {
+        let is_suspect = match self.ending {
+            None => self.depth >= SUSPECT_DEPTH,
+            Some(Ending::Start | Ending::Full | Ending::Unserved(_)) => true,
+            Some(_) => false,
+        };
+        is_suspect
+            && !self.is_checked
+            && chain.cursor.is_inherited
+            && chain.backfill.floor.is_some()
+    }
+
     /// Whether its tip could be an old one, announced late or replayed.
     fn needs_signed_head(&self, chain: &Chain, ending: &Ending) -> bool {
         let is_first = chain.cursor.tip.is_none() && !chain.has_place();
@@ -161,6 +177,7 @@ impl Txn<'_> {
         }
         (chain.queue.last_walk, chain.news.depth) = (walk.number, None);
         let is_sure = walk.ending.as_ref().is_some_and(|end| !walk.needs_signed_head(chain, end));
+        let is_sure = is_sure && !walk.needs_check(chain);
         chain.queue.walk = Some(walk);
         if is_sure { self.accept_walk(chain) } else { Ok(()) }
     }
@@ -190,23 +207,26 @@ impl Txn<'_> {
         let missed_points = chain.cursor.seeks_resume && !is_behind;
         let purpose = if is_frozen || is_behind { Purpose::Read } else { Purpose::Index };
 
+        let mut blocked = None;
+        if let (Ending::Unserved(reason), Some(ad)) = (&ending, walk.at) {
+            let retry = Retry::default().after_failure(self.now);
+            blocked = Some(Blocked { ad, reason: reason.clone(), retry });
+        }
+        let rest = |purpose, until| Stretch {
+            blocked: blocked.clone(),
+            ..Stretch::new(purpose, walk.at, until)
+        };
         match &ending {
             Ending::Place | Ending::Fork if missed_points && !is_frozen => chain.catch_up(),
             Ending::Place | Ending::Fork | Ending::Start | Ending::Frozen => {}
             Ending::Depth => chain.give_up(),
             Ending::Full | Ending::Unserved(_) if missed_points => {
-                chain.backfill.add(Stretch::new(purpose, walk.at, chain.cursor.resume.clone()));
+                chain.backfill.add(rest(purpose, chain.cursor.resume.clone()));
                 if !is_empty {
-                    chain.backfill.add(Stretch::new(Purpose::Read, walk.at, old_place()));
+                    chain.backfill.add(rest(Purpose::Read, old_place()));
                 }
             }
-            Ending::Full | Ending::Unserved(_) => {
-                chain.backfill.add(Stretch::new(purpose, walk.at, old_place()));
-            }
-        }
-        if let (Ending::Unserved(reason), Some(ad)) = (&ending, walk.at) {
-            let retry = Retry::default().after_failure(self.now);
-            chain.backfill.blocked = Some(Blocked { ad, reason: reason.clone(), retry });
+            Ending::Full | Ending::Unserved(_) => chain.backfill.add(rest(purpose, old_place())),
         }
         if is_empty || ending == Ending::Start {
             chain.backfill.floor = walk.at;

@@ -43,7 +43,7 @@ structs! {
         is_given_up, has_diverged, abandoned, rewound_from,
     }
     Queue { walk, last_walk, accepted, done, len, discarding, partial }
-    Walk { number, tip, is_vouched, at, depth, max_depth, passed, newest_addrs, ending }
+    Walk { number, tip, is_vouched, is_checked, at, depth, max_depth, passed, newest_addrs, ending }
     Step { position, cid, ad, previous, is_covered }
     Ad { author, addrs, context, metadata, entries, is_removal, extension, signed }
     Gaps { count, untried, due, due_early, revision, generation, last_reason }
@@ -51,8 +51,8 @@ structs! {
     Frontier { links, offset }
     Miss { reason, is_refusal }
     Retry { failures, failed_at }
-    Backfill { stretches, wants_audit, pass, last_pass, blocked, notes_from, floor }
-    Stretch { from, until, depth, purpose, is_read, stage }
+    Backfill { stretches, wants_audit, pass, last_pass, notes_from, floor }
+    Stretch { from, until, depth, purpose, is_read, stage, blocked }
     Pass { number, segment, at, stuck, sweeping }
     Blocked { ad, reason, retry }
     ContextNote { is_removed, metadata, has_extension }

@@ -19,8 +19,6 @@ pub(crate) struct Backfill {
     pub(crate) pass: Option<Pass>,
     /// The number of the last pass begun.
     pub(crate) last_pass: u64,
-    /// No pass begins until this advertisement is served, since none could get past it.
-    pub(crate) blocked: Option<Blocked>,
     /// The key from which notes of a pass may be stored. They are deleted before the next begins.
     pub(crate) notes_from: Option<Vec<u8>>,
     /// Neither this advertisement nor any before it has been read here.
@@ -39,6 +37,8 @@ pub(crate) struct Stretch {
     /// Its removals and updates have been applied, which is all that a frozen chain can do.
     pub(crate) is_read: bool,
     pub(crate) stage: Stage,
+    /// What a pass could not get past on its way here. None sets out again until that is served.
+    pub(crate) blocked: Option<Blocked>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -105,7 +105,7 @@ pub(crate) struct ProviderNote {
 impl Stretch {
     pub(crate) fn new(purpose: Purpose, from: Option<Cid>, until: Vec<Point>) -> Self {
         let is_read = matches!(purpose, Purpose::CatchUp | Purpose::Upgrade);
-        Self { from, until, depth: None, purpose, is_read, stage: Stage::Waiting }
+        Self { from, until, depth: None, purpose, is_read, stage: Stage::Waiting, blocked: None }
     }
 
     pub(crate) fn whole_chain(purpose: Purpose) -> Self {
@@ -114,6 +114,11 @@ impl Stretch {
 
     pub(crate) fn is_to_index(&self) -> bool {
         matches!(self.purpose, Purpose::Index | Purpose::CatchUp | Purpose::Resync)
+    }
+
+    fn is_same_as(&self, other: &Self) -> bool {
+        let key = |it: &Self| (it.from, it.depth, it.purpose, it.is_read, it.stage);
+        key(self) == key(other) && self.until == other.until
     }
 
     pub(crate) fn is_entered(&self) -> bool {
@@ -127,12 +132,24 @@ impl Stretch {
 
 impl Backfill {
     pub(crate) fn add(&mut self, stretch: Stretch) {
-        if !self.stretches.contains(&stretch) {
-            self.stretches.push(stretch);
+        // The present pass would not come to it, and may be stuck for a long time.
+        if self.pass.as_ref().is_some_and(|pass| pass.stuck.is_some() && pass.sweeping.is_none()) {
+            self.suspend_pass();
         }
+        self.stretches.push(stretch);
+        self.drop_repeats();
         if self.stretches.len() > MAX_STRETCHES {
-            self.cancel_pass();
+            self.pass = None;
             self.stretches = vec![Stretch::whole_chain(Purpose::Index)];
+        }
+    }
+
+    fn drop_repeats(&mut self) {
+        let stretches = std::mem::take(&mut self.stretches);
+        for stretch in stretches {
+            if !self.stretches.iter().any(|other| other.is_same_as(&stretch)) {
+                self.stretches.push(stretch);
+            }
         }
     }
 
@@ -140,41 +157,58 @@ impl Backfill {
         self.stretches.iter().any(|stretch| stretch.purpose == purpose)
     }
 
+    /// Whether a new pass would get anywhere.
     pub(crate) fn needs_pass(&self, is_frozen: bool) -> bool {
-        self.wants_audit || self.stretches.iter().any(|stretch| stretch.needs_pass(is_frozen))
+        let mut open = self.stretches.iter().filter(|stretch| stretch.needs_pass(is_frozen));
+        open.any(|stretch| stretch.blocked.is_none())
+            || (self.wants_audit && self.next_probe(is_frozen).is_none())
     }
 
-    /// Ends the present pass. The next one begins at the head again.
-    pub(crate) fn cancel_pass(&mut self) {
+    /// Of what blocks stretches, that which is to be asked for first.
+    pub(crate) fn next_probe(&self, is_frozen: bool) -> Option<&Blocked> {
+        let open = self.stretches.iter().filter(|stretch| stretch.needs_pass(is_frozen));
+        open.flat_map(|stretch| &stretch.blocked).min_by_key(|blocked| blocked.retry.due())
+    }
+
+    /// Ends the present pass. What it was to read is blocked by whatever it is stuck at.
+    pub(crate) fn suspend_pass(&mut self) {
+        let stuck = self.pass.take().and_then(|pass| pass.stuck);
+        if let Some(stuck) = &stuck
+            && self.wants_audit
+            && self.stretches.iter().all(|stretch| stretch.stage == Stage::Waiting)
+        {
+            let rest = Stretch::new(Purpose::Read, Some(stuck.ad), Vec::new());
+            self.stretches.push(Stretch { stage: Stage::Ahead, ..rest });
+        }
+        for stretch in self.stretches.iter_mut().filter(|it| it.stage != Stage::Waiting) {
+            (stretch.stage, stretch.blocked) = (Stage::Waiting, stuck.clone());
+        }
+        self.drop_repeats();
+    }
+
+    /// Has a new pass begin as soon as it can, whatever was not served before.
+    pub(crate) fn restart(&mut self) {
         self.pass = None;
-        for mut stretch in std::mem::take(&mut self.stretches) {
-            stretch.stage = Stage::Waiting;
-            if !self.stretches.contains(&stretch) {
-                self.stretches.push(stretch);
-            }
+        for stretch in &mut self.stretches {
+            (stretch.stage, stretch.blocked) = (Stage::Waiting, None);
         }
     }
 
-    /// Has the next pass begin as soon as it can, whatever was not served before.
-    pub(crate) fn restart(&mut self) {
-        self.cancel_pass();
-        self.blocked = None;
+    pub(crate) fn obstacles(&self) -> impl DoubleEndedIterator<Item = &Blocked> {
+        let blocked = self.stretches.iter().flat_map(|stretch| &stretch.blocked);
+        blocked.chain(self.pass.iter().flat_map(|pass| &pass.stuck))
     }
 
     pub(crate) fn retry_now(&mut self) {
-        let stuck = self.pass.as_mut().and_then(|pass| pass.stuck.as_mut());
-        stuck.into_iter().chain(&mut self.blocked).for_each(|it| it.retry = Retry::default());
-    }
-
-    /// What is not served, if anything.
-    pub(crate) fn obstacle(&self) -> Option<&Blocked> {
-        self.pass.as_ref().and_then(|pass| pass.stuck.as_ref()).or(self.blocked.as_ref())
+        let blocked = self.stretches.iter_mut().flat_map(|stretch| &mut stretch.blocked);
+        for obstacle in blocked.chain(self.pass.iter_mut().flat_map(|pass| &mut pass.stuck)) {
+            obstacle.retry = Retry::default();
+        }
     }
 
     /// How many stretches there are to report. Several for one purpose each can begin together.
     pub(crate) fn missing(&self) -> usize {
         let reported = self.stretches.iter().filter(|it| it.purpose != Purpose::Upgrade);
-        let is_audit_stuck = self.wants_audit && self.obstacle().is_some();
-        reported.unique_by(|stretch| stretch.from).count().max(is_audit_stuck.into())
+        reported.unique_by(|stretch| stretch.from).count()
     }
 }

@@ -155,7 +155,7 @@ impl Chain {
 
     /// The last failure to fetch what is missing.
     pub fn gap_reason(&self) -> Option<&str> {
-        let of_stretch = self.backfill.obstacle().map(|obstacle| &obstacle.reason);
+        let of_stretch = self.backfill.obstacles().next_back().map(|obstacle| &obstacle.reason);
         of_stretch.or(self.gaps.last_reason.as_ref()).map(String::as_str)
     }
 
@@ -211,18 +211,15 @@ impl Chain {
     }
 
     pub(crate) fn backfill_due(&self, is_frozen: bool) -> Option<Time> {
-        let Backfill { pass, blocked, notes_from, .. } = &self.backfill;
-        let obstacle = match pass {
-            Some(pass) => &pass.stuck,
-            None if notes_from.is_some() => &None,
-            None if self.backfill.needs_pass(is_frozen) && self.cursor.head.is_some() => blocked,
-            None => return None,
+        let backfill = &self.backfill;
+        let obstacle = match &backfill.pass {
+            Some(pass) => pass.stuck.as_ref().filter(|_| pass.sweeping.is_none()),
+            None if backfill.notes_from.is_some() => None,
+            None if self.cursor.head.is_none() => return None,
+            None if backfill.needs_pass(is_frozen) => None,
+            None => Some(backfill.next_probe(is_frozen)?),
         };
-        Some(
-            obstacle
-                .as_ref()
-                .map_or(0, |it| self.due_between(it.retry.due_early(), it.retry.due())),
-        )
+        Some(obstacle.map_or(0, |it| self.due_between(it.retry.due_early(), it.retry.due())))
     }
 
     /// An announce from the early time on brings a retry forward.

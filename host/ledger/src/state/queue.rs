@@ -49,6 +49,8 @@ pub(crate) struct Walk {
     pub(crate) tip: Cid,
     /// The publisher's signed head names the tip.
     pub(crate) is_vouched: bool,
+    /// The tip has been looked for among the advertisements just before a handoff.
+    pub(crate) is_checked: bool,
     /// What comes next. `None` is past the start of the chain.
     pub(crate) at: Option<Cid>,
     pub(crate) depth: u32,
@@ -58,7 +60,7 @@ pub(crate) struct Walk {
     pub(crate) passed: Vec<u32>,
     /// Older advertisements take these, so that a long sync does not serve stale addresses.
     pub(crate) newest_addrs: Vec<(Author, Vec<Addr>)>,
-    /// A stored walk that has ended waits for the signed head to confirm it.
+    /// A stored walk that has ended waits for that check, or for the signed head to confirm it.
     pub(crate) ending: Option<Ending>,
 }
 

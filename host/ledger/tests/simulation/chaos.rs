@@ -192,4 +192,7 @@ fn calm_down(world: &mut World) {
         }
     }
     world.run_for(SETTLING);
+    if world.trace {
+        world.publishers.iter().flat_map(|it| &it.ads).for_each(|ad| println!("{ad:?}"));
+    }
 }

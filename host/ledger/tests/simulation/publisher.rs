@@ -28,7 +28,7 @@ pub(crate) struct Publisher {
     pub(crate) requests: Vec<(Duration, Resource)>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Published {
     pub(crate) cid: Cid,
     pub(crate) ad: Advertisement,

@@ -129,6 +129,9 @@ impl World {
     ) -> Result<(), Refusal> {
         let publisher = self.publishers[id.1].id;
         let answer = self.stores[id.0].change(self.now.as_secs(), |txn| change(txn, publisher));
+        if self.trace {
+            println!("{:?} {id:?} commanded {:?}", self.now, self.chain(id));
+        }
         self.signal(id, Follower::handle_news);
         answer
     }
