@@ -1,6 +1,6 @@
 //! The indexer under strains of its own: `cargo bench --bench indexer -- [NAME...] [SCALE]`.
 //!
-//! The names are large, cbor, far, contexts and long. Linux only.
+//! The names are large, cbor, far, contexts, long and flaky. Linux only.
 
 mod common;
 
@@ -14,7 +14,7 @@ use common::{USHER, row, spread};
 use futures::future::try_join_all;
 use rustix::fs::{Advice, fadvise};
 use tokio::time::sleep;
-use usher_demo::{Fault, Indexer, Lab, Publisher, call, get_json, lookup};
+use usher_demo::{Failure, Fault, Flakiness, Indexer, Lab, Publisher, call, get_json, lookup};
 use usher_ipni::chain::{Advertisement, Block, EntryBlock};
 use usher_ipni::find::AdStatus;
 use usher_ipni::{Cid, sha256_multihash};
@@ -27,12 +27,16 @@ type Encode = fn(&[[u8; 34]], Option<Cid>) -> Block;
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let (names, scale) = common::asked(&["large", "cbor", "far", "contexts", "long"])?;
+    let (names, scale) = common::asked(&["large", "cbor", "far", "contexts", "long", "flaky"])?;
     for name in names {
         println!("{name}");
-        let lab = Lab::new(USHER)?;
-        let indexer = lab.indexer("indexer", &["--capacity=10TiB"]).await?;
-        let mut bench = Bench { indexer, publisher: Publisher::start(name).await?, lab };
+        if name == "flaky" {
+            flaky("small ads", Shape { ads: 20_000 * scale, blocks: 1, block_len: 1 }).await?;
+            flaky("ads of 30 blocks", Shape { ads: 100 * scale, blocks: 30, block_len: 1024 })
+                .await?;
+            continue;
+        }
+        let mut bench = Bench::start(Publisher::start(name).await?).await?;
         match name {
             "large" => bench.large(128 * scale).await?,
             "cbor" => bench.bulk(64 * scale, EntryBlock::chunk_cbor).await?,
@@ -44,6 +48,39 @@ async fn main() -> Result<()> {
     Ok(())
 }
 
+/// The size of a chain.
+#[derive(Clone, Copy)]
+struct Shape {
+    ads: u64,
+    /// Of entries, in each advertisement.
+    blocks: u64,
+    block_len: u64,
+}
+
+/// The same sync with no failures, and with one failed request in 100, by turns.
+async fn flaky(name: &str, shape: Shape) -> Result<()> {
+    const ROUNDS: usize = 5;
+    let (mut times, mut failures) = ([Vec::new(), Vec::new()], 0);
+    for seed in 0..ROUNDS as u64 {
+        for (share, times) in [0.0, 0.01].into_iter().zip(&mut times) {
+            let flakiness = Flakiness::new(seed, share, &Failure::IMMEDIATE);
+            let bench = Bench::start(Publisher::start_flaky(name, &flakiness).await?).await?;
+            times.push(bench.sync_whole_chain(shape).await?);
+            failures += flakiness.tally().failures;
+        }
+    }
+    times.iter_mut().for_each(|times| times.sort());
+    let [clean, failing] = times.each_ref().map(|times| {
+        let (least, median, most) = (times[0], times[ROUNDS / 2], times[ROUNDS - 1]);
+        format!("median {median:.2?} of {ROUNDS}, from {least:.2?} to {most:.2?}")
+    });
+    let ratio = times[1][ROUNDS / 2].div_duration_f64(times[0][ROUNDS / 2]);
+    row(&format!("{} {name}", shape.ads), clean);
+    row("  with 1 request in 100 failing", format!("{failing}; {failures} failures in all"));
+    row("  ratio", format!("{ratio:.2}, where the target is at most 1.5"));
+    Ok(())
+}
+
 struct Bench {
     indexer: Indexer,
     publisher: Publisher,
@@ -51,6 +88,11 @@ struct Bench {
 }
 
 impl Bench {
+    async fn start(publisher: Publisher) -> Result<Self> {
+        let lab = Lab::new(USHER)?;
+        Ok(Self { indexer: lab.indexer("indexer", &["--capacity=10TiB"]).await?, publisher, lab })
+    }
+
     /// One large index, and then what may happen to it.
     async fn large(&mut self, ads: u64) -> Result<()> {
         self.publish_bulk(0..ads / 2, EntryBlock::chunk_json);
@@ -175,6 +217,30 @@ impl Bench {
         }
         self.ingest(ads, "ads").await?;
         self.report_peak()
+    }
+
+    /// The time until all is stored, which is after the head if anything was set aside.
+    async fn sync_whole_chain(&self, Shape { ads, blocks, block_len }: Shape) -> Result<Duration> {
+        let per_ad = blocks * block_len;
+        for ad in 0..ads {
+            let multihashes: Vec<_> = (ad * per_ad..(ad + 1) * per_ad).map(multihash).collect();
+            let store =
+                |next, chunk| Some(self.publisher.store(EntryBlock::chunk_json(chunk, next)));
+            let entries = multihashes.chunks(block_len as usize).fold(None, store);
+            let draft = self.publisher.draft(&ad.to_string());
+            self.publisher.publish(&Advertisement { entries, ..draft }, &[]);
+        }
+        let started = Instant::now();
+        self.sync().await?;
+        loop {
+            let usher = self.indexer.status().await?.usher.context("not an usher indexer")?;
+            let (stored, elapsed) = (usher.multihashes, started.elapsed());
+            if stored >= ads * per_ad {
+                return Ok(elapsed);
+            }
+            ensure!(elapsed < Duration::from_mins(30), "only {stored} multihashes are stored");
+            sleep(elapsed / 100).await;
+        }
     }
 
     /// Advertisements of four full chunks, in two contexts by turns.

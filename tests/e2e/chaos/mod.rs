@@ -1,4 +1,5 @@
-//! A whole pool of real processes under seeded kills, stalls, full disks and policy swaps.
+//! A whole pool of real processes under seeded kills, stalls, full disks and policy swaps, with
+//! publishers that fail one request in twenty.
 //!
 //! `USHER_CHAOS_SEED` and `USHER_CHAOS_SECONDS` choose the run. `USHER_CHAOS_DISK` names a small,
 //! empty file system for one indexer, which the run then really fills. `USHER_CHAOS_CACHE` is the
@@ -10,7 +11,7 @@ mod world;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use tokio::time::{Instant, sleep};
@@ -26,7 +27,8 @@ async fn no_fault_loses_a_publisher_or_an_index() -> Result<()> {
     let length = Duration::from_secs(setting("USHER_CHAOS_SECONDS")?.unwrap_or(15));
     let steps = length.div_duration_f64(STEP) as u32;
     let mut random = ChaCha8Rng::seed_from_u64(seed);
-    let mut world = World::start(steps).await?;
+    let mut world = World::start(seed, steps).await?;
+    world.place_first_publishers().await?;
     let (mut faults, mut footprints) = (Faults::default(), Footprints::default());
 
     let run = async {
@@ -42,9 +44,21 @@ async fn no_fault_loses_a_publisher_or_an_index() -> Result<()> {
             sleep(next - Instant::now()).await;
         }
         faults.heal_all(&mut world).await?;
+        // A short run may have made too few requests for that.
+        let mut step = steps;
+        eventually("publishers to have failed in every way", async || {
+            if !world.flakiness.has_used_every_kind() {
+                world.publish(&mut random, step).await;
+                step += 1;
+            }
+            ensure!(world.flakiness.has_used_every_kind(), "{:?}", world.flakiness.tally());
+            Ok(())
+        })
+        .await?;
         eventually("the host to take every head", async || world.announce_the_rest().await).await?;
         eventually("exact replication", async || world.check_holders().await).await?;
         world.check_lookups().await?;
+        eventually("every gap to be filled", async || world.check_no_gaps().await).await?;
         world.check_holders().await?;
         println!("{} faults; {}\n{footprints}", faults.count(), world.summary().await?);
         footprints.check()

@@ -3,24 +3,36 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use futures::future::try_join_all;
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 use serde_json::json;
 use tokio::time::timeout;
-use usher_demo::{Content, Gateway, Host, Indexer, Lab, Publisher, eventually, lookup};
+use usher_daemon::api::Status;
+use usher_demo::{
+    Content, Failure, Flakiness, Gateway, Host, Indexer, Lab, Publisher, Tally, eventually,
+    get_json, lookup,
+};
 
 use crate::USHER;
 
 const REPLICATION: usize = 2;
 const PUBLISHERS: usize = 12;
+const FIRST_PUBLISHERS: usize = 4;
 /// A stalled host or gateway holds up the run for no longer than this.
 const IMPATIENCE: Duration = Duration::from_millis(200);
+const FAILING_SHARE: f64 = 0.05;
+/// As long as some real publishers take to build a block of entries.
+const DELAY: Duration = Duration::from_secs(13);
+const BURST: Duration = Duration::from_secs(3);
 
 pub(super) struct World {
     pub(super) host: Host,
     pub(super) gateway: Gateway,
     /// The first is never killed in the second half, and the last two fill up.
     pub(super) indexers: Vec<Indexer>,
+    /// Every publisher is subject to it, to the very end.
+    pub(super) flakiness: Flakiness,
     chains: Vec<Chain>,
     steps: u32,
     _lab: Lab,
@@ -35,7 +47,7 @@ struct Chain {
 }
 
 impl World {
-    pub(super) async fn start(steps: u32) -> Result<Self> {
+    pub(super) async fn start(seed: u64, steps: u32) -> Result<Self> {
         let lab = Lab::new(USHER)?;
         if let Some(disk) = std::env::var_os("USHER_CHAOS_DISK") {
             std::os::unix::fs::symlink(disk, lab.path().join("b"))?;
@@ -65,18 +77,29 @@ impl World {
             })
             .await?;
         let gateway = lab.gateway(&[&format!("--config={}", host.config_path.display())]).await?;
+        let flakiness = Flakiness::new(seed, FAILING_SHARE, &Failure::all(DELAY, BURST));
         let mut chains = Vec::new();
         for number in 0..PUBLISHERS {
-            let publisher = Publisher::start(&number.to_string()).await?;
+            let publisher = Publisher::start_flaky(&number.to_string(), &flakiness).await?;
             chains.push(Chain { publisher, live: vec![], removed: vec![], unannounced: false });
         }
-        Ok(Self { host, gateway, indexers, chains, steps, _lab: lab })
+        Ok(Self { host, gateway, indexers, flakiness, chains, steps, _lab: lab })
+    }
+
+    /// On a slow machine the faults could otherwise keep the small indexers from ever getting one.
+    pub(super) async fn place_first_publishers(&mut self) -> Result<()> {
+        for chain in &mut self.chains[..FIRST_PUBLISHERS] {
+            chain.live.push(chain.publisher.add("first", 20));
+            chain.unannounced = true;
+        }
+        self.announce_the_rest().await?;
+        eventually("the first placements", async || self.check_holders().await).await
     }
 
     /// One publisher adds or removes a context, and a client looks something up.
     pub(super) async fn publish(&mut self, random: &mut ChaCha8Rng, step: u32) {
         // Publishers keep arriving through the first three quarters.
-        let arrived = 4 + PUBLISHERS * step as usize / self.steps as usize;
+        let arrived = FIRST_PUBLISHERS + PUBLISHERS * step as usize / self.steps as usize;
         let chain = &mut self.chains[random.random_range(0..arrived.min(PUBLISHERS))];
         if chain.live.len() > 1 && random.random_ratio(1, 3) {
             let content = chain.live.swap_remove(random.random_range(0..chain.live.len()));
@@ -141,17 +164,30 @@ impl World {
         Ok(())
     }
 
+    /// A frozen holder goes on listing what it passed to its successor, so the host speaks for those.
+    pub(super) async fn check_no_gaps(&self) -> Result<()> {
+        for indexer in &self.indexers {
+            let gaps = indexer.gaps().await?;
+            ensure!(gaps.iter().all(|gap| gap.frozen), "{} has {gaps:?}", indexer.name);
+        }
+        let status: Status = get_json(&(self.host.admin.url() + "/api/v1/status")).await?;
+        ensure!(status.totals.with_gaps == 0, "the host reports {:?}", status.attention);
+        Ok(())
+    }
+
     /// It fails if nothing froze, since the run would then have tried no handoff.
     pub(super) async fn summary(&self) -> Result<String> {
-        let mut frozen = 0;
-        for indexer in &self.indexers {
-            frozen += u32::from(indexer.status().await?.frozen);
-        }
-        ensure!(frozen > 0, "no indexer filled up");
+        let statuses = try_join_all(self.indexers.iter().map(Indexer::status)).await?;
+        let frozen = statuses.iter().filter(|status| status.frozen).count();
+        ensure!(frozen > 0, "no indexer filled up: {statuses:?}");
         let count = |contents: fn(&Chain) -> &Vec<Content>| -> usize {
             self.chains.iter().flat_map(contents).map(|content| content.multihashes.len()).sum()
         };
         let (live, removed) = (count(|chain| &chain.live), count(|chain| &chain.removed));
-        Ok(format!("{frozen} indexers frozen; {live} multihashes found and {removed} gone"))
+        let Tally { requests, failures } = self.flakiness.tally();
+        Ok(format!(
+            "{failures} of {requests} requests to publishers failed; {frozen} indexers frozen; \
+             {live} multihashes found and {removed} gone"
+        ))
     }
 }
