@@ -278,11 +278,12 @@ async fn the_successors_record_and_addresses_win_over_the_frozen_indexers() {
 
 #[tokio::test]
 async fn an_advertisement_is_indexed_if_any_backend_says_so() {
-    let status = |indexed: bool, state| json!({ "Ad": cid().to_string(), "Indexed": indexed, "State": state });
+    let ad = "baguqeerais4inso4kfimhvnqyllcjh3hr7ssmi2vufmih7umq4a4dsqq4a3a";
+    let status = |indexed: bool, state| json!({ "Ad": ad, "Indexed": indexed, "State": state, "Frozen": false });
     let (a, b) = (Stub::start(Says::Nothing).await, Stub::start(Says::Nothing).await);
     let lab = Lab::new(USHER).unwrap();
     let gateway = gateway_over(&lab, &[&a, &b], &[]).await;
-    let path = format!("/sync/status/ad/{}", cid());
+    let path = format!("/sync/status/ad/{ad}");
     assert_eq!(get(&gateway, &path).await.status(), 501);
 
     a.on("/sync/", Says::Json(status(false, "skipped")));

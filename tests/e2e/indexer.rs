@@ -153,9 +153,9 @@ async fn a_store_of_a_newer_format_is_refused_with_the_remedy() -> Result<()> {
     let lab = Lab::new(USHER)?;
     let mut indexer = lab.indexer("a", &[]).await?;
     assert!(indexer.process.terminate().await?.success());
-    fs::write(lab.path().join("a/FORMAT"), "usher indexer store 2\n")?;
+    fs::write(lab.path().join("a/FORMAT"), "usher indexer store 3\n")?;
     let refusal = indexer.process.restart().await.unwrap_err().to_string();
-    assert!(refusal.contains("it has format 2") && refusal.contains("run a newer usher"));
+    assert!(refusal.contains("it has format 3") && refusal.contains("run a newer usher"));
     Ok(())
 }
 
