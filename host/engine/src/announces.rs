@@ -140,7 +140,7 @@ impl Engine {
 
 /// About how many bytes an announce takes while it is queued.
 pub(crate) fn weight(announce: &Announce) -> usize {
-    320 + announce.extra_data.len() + announce.addrs.iter().map(addr_weight).sum::<usize>()
+    384 + announce.extra_data.len() + announce.addrs.iter().map(addr_weight).sum::<usize>()
 }
 
 pub(crate) fn addr_weight(addr: &Addr) -> usize {

@@ -16,11 +16,10 @@ use crate::{
 /// The most errands out to one indexer at once.
 const WINDOW: usize = 8;
 
-#[derive(Clone, Copy)]
 pub(crate) enum Errand {
     Resync,
     CatchUpCheck(Cid),
-    Nudge(Nudge),
+    Nudge(Box<Nudge>),
     Cleanup(PeerId),
 }
 
@@ -71,7 +70,7 @@ impl Engine {
             Errand::Resync => self.resync_answered(key, slot, &outcome),
             Errand::CatchUpCheck(ad) => self.catch_up_answered(key, slot, ad, &outcome),
             Errand::Nudge(nudge) => {
-                self.nudge_answered(key, slot, nudge, &outcome);
+                self.nudge_answered(key, slot, *nudge, &outcome);
                 false
             }
             Errand::Cleanup(provider) => self.cleanup_answered(key, slot, provider, &outcome),

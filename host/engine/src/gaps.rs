@@ -13,6 +13,7 @@ use crate::{
     attempts::Ending,
     calls::Outcome,
     errands::Errand,
+    kept::best_first,
     pool::{Slot, Standing},
     publishers::{FreezePoint, Holding, Key},
     recovery::Lost,
@@ -220,10 +221,8 @@ impl Engine {
         if let Some(slot) =
             holder.map(|holding| holding.slot).filter(|&slot| self.pool[slot].online)
         {
-            // Indexers use only the HTTP addresses if there are any.
-            let latest = self.latest(key);
-            let addrs = latest.iter().flat_map(|latest| &latest.addrs);
-            let request = Request::Resync(id, addrs.min_by_key(|addr| !addr.is_http()).cloned());
+            let addrs = self.latest(key).map(|latest| best_first(&latest.addrs));
+            let request = Request::Resync(id, addrs.into_iter().flatten().next());
             self.send_errand(key, slot, Errand::Resync, request);
         }
     }

@@ -1,25 +1,30 @@
 //! A publisher's last announce, which a future holder will need.
 
-use usher_ipni::{Addr, Announce, PeerId};
+use usher_ipni::{Addr, Announce, PeerId, keep_usable};
 
 use crate::announces::{addr_weight, weight};
 
 /// Packed into about a quarter of the memory, since there is one for every publisher.
 pub(crate) struct Kept(Box<[u8]>);
 
+/// In the order that indexers can use them. Not all may dial private ones, so those come second.
+pub(crate) fn best_first(addrs: &[Addr]) -> Vec<Addr> {
+    let rank = |addrs, allow_private| keep_usable(addrs, allow_private, usize::MAX, usize::MAX);
+    rank(rank(addrs.to_vec(), true), false)
+}
+
 impl Kept {
-    /// Keeps as much as weighs `room`. Indexers use only the HTTP addresses if there are any.
+    /// Keeps as much as weighs `room`.
     pub(crate) fn abridged(announce: &Announce, room: usize) -> Self {
         if weight(announce) <= room {
             return Self::whole(announce);
         }
         let mut kept = Announce::new(announce.publisher, announce.head, Vec::new());
-        let (http, other): (Vec<&Addr>, _) = announce.addrs.iter().partition(|addr| addr.is_http());
         let mut room = room - weight(&kept);
-        for addr in http.into_iter().chain(other) {
-            if let Some(left) = room.checked_sub(addr_weight(addr)) {
+        for addr in best_first(&announce.addrs) {
+            if let Some(left) = room.checked_sub(addr_weight(&addr)) {
                 room = left;
-                kept.addrs.push(addr.clone());
+                kept.addrs.push(addr);
             }
         }
         Self::whole(&kept)

@@ -117,7 +117,7 @@ impl Engine {
     }
 
     fn nudge(&mut self, key: Key, slot: Slot, nudge: Nudge) {
-        self.send_errand(key, slot, Errand::Nudge(nudge), Request::AdStatus(nudge.asked));
+        self.send_errand(key, slot, Errand::Nudge(nudge.into()), Request::AdStatus(nudge.asked));
     }
 
     pub(crate) fn nudge_answered(&mut self, key: Key, slot: Slot, nudge: Nudge, outcome: &Outcome) {

@@ -11,7 +11,7 @@ use usher_ipni::Cid;
 use super::context::Context;
 use super::fetch::{FetchError, Patience};
 use super::protocol::Failure;
-use super::walker::{AD_TRIES, Walker};
+use super::reader::{AD_TRIES, Reader};
 
 /// New advertisements wait meanwhile, and a cache is not behind by more.
 const MAX_ADS: u32 = 1024;
@@ -23,24 +23,24 @@ pub(super) struct Ancestry {
     read: u32,
     /// When the first reply came.
     started: Option<Duration>,
-    walker: Walker,
+    reader: Reader,
 }
 
 impl Ancestry {
     /// A search for `tip`, from `floor` back.
     pub(super) fn new(tip: Cid, floor: Option<Cid>, now: Duration) -> Self {
-        Self { tip, at: floor, read: 0, started: None, walker: Walker::new(now) }
+        Self { tip, at: floor, read: 0, started: None, reader: Reader::new(now) }
     }
 
     /// Whether it was found. It fails only in an outage.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, Failure>> {
         while let Some(at) = self.at.filter(|at| *at != self.tip) {
             let is_late = self.started.is_some_and(|started| cx.output.now > started + MAX_TIME);
-            if self.walker.is_idle() && (is_late || self.read == MAX_ADS) {
+            if self.reader.is_idle() && (is_late || self.read == MAX_ADS) {
                 break;
             }
             let patience = Patience { tries: AD_TRIES, max_delay: Some(MAX_TIME) };
-            match ready!(self.walker.poll(cx, at, patience)) {
+            match ready!(self.reader.poll(cx, at, patience)) {
                 Ok(block) => (self.at, self.read) = (block.previous, self.read + 1),
                 Err(FetchError::Unserved(_)) => break,
                 Err(FetchError::Outage(failure)) => return Poll::Ready(Err(failure)),

@@ -7,7 +7,7 @@ use super::requests::Requests;
 use super::view::View;
 use crate::rules::Applied;
 use crate::state::Chain;
-use crate::{Change, Records, Result, Settings, Txn};
+use crate::{Change, Records, Result, Settings, Time, Txn};
 
 /// Work counts as bulk from either of these sizes.
 const BULK_STEPS: u64 = 16;
@@ -58,6 +58,14 @@ impl Context<'_> {
 
     pub(super) fn is_background(&self) -> bool {
         matches!(self.lane, LaneId::Gaps | LaneId::Pass)
+    }
+
+    /// Commits a change to the chain's own record, which cannot be stale within its epoch.
+    pub(super) fn note(&mut self, change: impl FnOnce(&mut Chain, Time) + Send + Sync + 'static) {
+        self.commit(0, |txn, chain| {
+            change(chain, txn.now);
+            Ok(())
+        });
     }
 
     pub(super) fn commit(

@@ -14,7 +14,7 @@ use crate::rules::End;
 use crate::schema::{decode, keys};
 use crate::state::Gap;
 use crate::txn::Typed;
-use crate::{Result, Time, Txn, ValueId};
+use crate::{Result, Time, ValueId};
 
 const PAGE: usize = 512;
 /// Gaps that do not answer must not keep the others waiting.
@@ -88,7 +88,7 @@ impl Lane for GapLane {
         }
         // Only once its changes have landed, since one that fails leaves its gap due.
         if round.scan.is_over() && round.downloads.is_empty() && cx.can_plan() {
-            cx.commit(0, move |_, chain| Ok(Txn::put_off_gaps(chain, revision, next_due)));
+            cx.note(move |chain, _| chain.gaps.put_off(revision, next_due));
         } else {
             self.round = Some(round);
         }

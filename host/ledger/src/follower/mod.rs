@@ -23,9 +23,10 @@ mod output;
 mod pass;
 mod protocol;
 mod queue;
+mod reader;
 mod requests;
 mod view;
-mod walker;
+mod walk;
 
 use std::sync::Arc;
 use std::time::Duration;

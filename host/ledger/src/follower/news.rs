@@ -4,12 +4,11 @@ use std::task::Poll;
 
 use usher_ipni::Cid;
 
-use super::ancestry::Ancestry;
 use super::context::{Context, Lane};
-use super::fetch::{Fetch, FetchError, MAX_DELAY, Patience};
+use super::fetch::{Fetch, FetchError, Patience};
 use super::output::Backoff;
 use super::protocol::{Content, Event, Failure, FailureKind, Resource, Served};
-use super::walker::{AD_TRIES, Walker};
+use super::walk::{Walker, is_doubted, report};
 use crate::rules::{Applied, Next};
 use crate::state::{AdBlock, Announced, Chain, Ending, Source, Step, Walk};
 use crate::txn::receipt;
@@ -26,10 +25,12 @@ const HEAD_ATTEMPTS: u32 = 4;
 pub(super) struct NewsLane {
     /// If so, an announce is a chance to find a better address.
     pub(super) is_queue_failing: bool,
-    task: Option<Box<Task>>,
+    search: Option<Box<Search>>,
+    walker: Walker,
     announce: Backoff,
     head: Backoff,
-    walk: Backoff,
+    /// News has had to wait for the walk in hand.
+    is_put_off: bool,
     /// The advertisement of the announce that was last tried.
     tried: Option<Box<Cid>>,
     /// The head is wanted, though not so much that a restart must remember it.
@@ -41,20 +42,21 @@ pub(super) struct NewsLane {
     is_tip_unproven: bool,
 }
 
-enum Task {
-    Search(Fetch, Goal, Cause),
-    Walk(Walk, Walker),
-    Check(Walk, Ancestry),
+/// A request to addresses that may not be the publisher's.
+struct Search {
+    fetch: Fetch,
+    goal: Goal,
+    cause: Cause,
 }
 
 /// What a search is for.
 enum Goal {
     Head,
     /// The tip is all that can prove a source or refute an announce.
-    Tip(Walk),
+    Tip(Box<Walk>),
     /// A signature leaves out the context, so a relay can turn the newest removal on another. From
     /// an address that is new, only the signed head shows that it has not.
-    ConfirmRemoval(Walk, Source, AdBlock),
+    ConfirmRemoval(Box<Walk>, Source, Box<AdBlock>),
 }
 
 /// The news that is dealt with once a search succeeds.
@@ -68,60 +70,36 @@ struct Cause {
 }
 
 impl Lane for NewsLane {
+    /// A walk that is getting on is finished first, or a stream of old tips could keep it from
+    /// ending. While it is stuck, news can only show where the publisher has moved to.
     fn poll(&mut self, cx: &mut Context<'_>) -> Result<()> {
         loop {
-            let task = match self.task.take() {
-                Some(task) => *task,
-                None if !cx.can_plan() => return Ok(()),
-                None => match self.plan(cx)? {
-                    Some(task) => task,
-                    None => return Ok(()),
-                },
-            };
-            match task {
-                Task::Search(mut fetch, goal, cause) => match fetch.poll(cx, Patience::tries(2)) {
-                    Poll::Pending => {
-                        self.task = Some(Box::new(Task::Search(fetch, goal, cause)));
-                        return Ok(());
-                    }
-                    Poll::Ready(found) => {
-                        let next =
-                            self.take(cx, goal, cause, found.map_err(FetchError::failure))?;
-                        self.task = next.map(Box::new);
-                    }
-                },
-                Task::Check(walk, mut ancestry) => match ancestry.poll(cx) {
-                    Poll::Pending => {
-                        self.task = Some(Box::new(Task::Check(walk, ancestry)));
-                        return Ok(());
-                    }
-                    Poll::Ready(Ok(true)) => cx.commit(0, |_, chain| Ok(Txn::reject_walk(chain))),
-                    Poll::Ready(Ok(false)) => {
-                        let walk = Walk { is_checked: true, ..walk };
-                        cx.commit(0, |txn, chain| txn.record_walk(chain, walk, Vec::new()));
-                    }
-                    Poll::Ready(Err(failure)) => self.walk.fail(cx.output, failure.message),
-                },
-                Task::Walk(walk, walker) => {
-                    self.task = self.walk_on(cx, walk, walker)?.map(Box::new);
-                    if self.task.is_some() {
-                        return Ok(());
-                    }
-                }
+            if self.search.is_none() && !self.walker.poll(cx)? && cx.can_plan() {
+                self.search = self.plan(cx)?.map(Box::new);
             }
+            let Some(search) = &mut self.search else { return Ok(()) };
+            let Poll::Ready(found) = search.fetch.poll(cx, Patience::tries(2)) else {
+                return Ok(());
+            };
+            let Search { goal, cause, .. } = *self.search.take().expect("it was just polled");
+            self.search =
+                self.take(cx, goal, cause, found.map_err(FetchError::failure))?.map(Box::new);
         }
     }
 
     fn reset(&mut self) {
-        self.task = None;
+        self.search = None;
+        self.walker.reset();
     }
 
     fn hurry(&mut self) {
-        [&mut self.announce, &mut self.head, &mut self.walk].into_iter().for_each(Backoff::hurry);
+        [&mut self.announce, &mut self.head, &mut self.walker.backoff]
+            .into_iter()
+            .for_each(Backoff::hurry);
     }
 
     fn is_at_rest(&self) -> bool {
-        self.task.is_none() && !self.is_polled && !self.is_failing()
+        self.search.is_none() && self.walker.is_idle() && !self.is_polled && !self.is_failing()
     }
 }
 
@@ -131,7 +109,7 @@ impl NewsLane {
     }
 
     pub(super) fn is_failing(&self) -> bool {
-        [&self.announce, &self.head, &self.walk].into_iter().any(Backoff::is_failing)
+        [&self.announce, &self.head, &self.walker.backoff].into_iter().any(Backoff::is_failing)
     }
 
     pub(super) fn failed_announces(&self) -> u32 {
@@ -144,28 +122,11 @@ impl NewsLane {
             && (!chain.news.wants_head() || self.head.failures >= HEAD_ATTEMPTS)
     }
 
-    /// A walk that is getting on is finished first, or a stream of old tips could keep it from
-    /// ending. While it is stuck, news can only show where the publisher has moved to.
-    fn plan(&mut self, cx: &mut Context<'_>) -> Result<Option<Task>> {
+    fn plan(&mut self, cx: &mut Context<'_>) -> Result<Option<Search>> {
         let Chain { news, queue, .. } = cx.chain;
-        if queue.discarding.is_some() {
-            cx.commit(0, |txn, chain| txn.discard_steps(chain));
-            return Ok(None);
+        if (queue.walk.is_none() || is_doubted(cx.chain)) && std::mem::take(&mut self.is_put_off) {
+            self.hurry();
         }
-        match queue.walk.as_ref().filter(|_| !is_doubted(cx.chain)) {
-            Some(walk) if self.walk.is_over(cx.output) => {
-                let (walk, now) = (walk.clone(), cx.output.now);
-                return Ok(Some(if walk.needs_check(cx.chain) {
-                    let ancestry = Ancestry::new(walk.tip, cx.chain.backfill.floor, now);
-                    Task::Check(walk, ancestry)
-                } else {
-                    Task::Walk(walk, Walker::new(now))
-                }));
-            }
-            Some(_) => {}
-            None => self.walk.clear(),
-        }
-
         let announced = news.announced.as_ref().and_then(|announced| announced.ad);
         let is_new = announced != self.tried.as_deref().copied() && cx.chain.is_proven();
         if is_new || news.announced.is_none() {
@@ -201,7 +162,7 @@ impl NewsLane {
         &mut self,
         cx: &mut Context<'_>,
         announced: &Announced,
-    ) -> Result<Option<Task>> {
+    ) -> Result<Option<Search>> {
         let chain = cx.chain;
         let sources = chain.addresses.candidates(&announced.addrs);
         let cause =
@@ -234,11 +195,11 @@ impl NewsLane {
         mut walk: Walk,
         sources: Vec<Source>,
         cause: Cause,
-    ) -> Result<Option<Task>> {
+    ) -> Result<Option<Search>> {
         match walk.next(cx.records, cx.chain, cx.settings)? {
             Next::Fetch(tip) => {
                 let fetch = Fetch::search(Resource::Ad(tip), sources, cx.output.now);
-                Ok(Some(Task::Search(fetch, Goal::Tip(walk), cause)))
+                Ok(Some(Search { fetch, goal: Goal::Tip(Box::new(walk)), cause }))
             }
             Next::End(ending) => {
                 let source = sources.into_iter().next().filter(|_| walk.is_vouched);
@@ -255,13 +216,13 @@ impl NewsLane {
         goal: Goal,
         cause: Cause,
         found: std::result::Result<Served, Failure>,
-    ) -> Result<Option<Task>> {
+    ) -> Result<Option<Search>> {
         match (goal, found) {
             (Goal::Head, Ok(Served { content: Content::Head(head), source: Some(source), .. })) => {
                 return self.take_head(cx, head, source, cause);
             }
             (Goal::Tip(walk), Ok(Served { content, source: Some(source), .. })) => {
-                return self.take_tip(cx, walk, source, content.into_ad(), cause);
+                return self.take_tip(cx, *walk, source, content.into_ad(), cause);
             }
             (Goal::ConfirmRemoval(walk, ..), Ok(Served { content: Content::Head(head), .. }))
                 if head != walk.tip =>
@@ -272,7 +233,7 @@ impl NewsLane {
             (
                 Goal::ConfirmRemoval(walk, source, block),
                 Ok(_) | Err(Failure { kind: FailureKind::Absent, .. }),
-            ) => self.start_walk(cx, walk, source, block, cause)?,
+            ) => self.start_walk(cx, *walk, source, *block, cause)?,
             (_, Ok(_)) => self.fail(cx, &cause, "the publisher did not serve its own tip".into()),
             (goal, Err(failure)) => {
                 self.fail(cx, &cause, failure.message);
@@ -290,7 +251,7 @@ impl NewsLane {
         head: Cid,
         source: Source,
         mut cause: Cause,
-    ) -> Result<Option<Task>> {
+    ) -> Result<Option<Search>> {
         let chain = cx.chain;
         if let Some(walk) = &chain.queue.walk {
             if !is_doubted(chain) {
@@ -307,7 +268,8 @@ impl NewsLane {
                     return txn.accept_walk(chain);
                 }
                 chain.news.ask_head();
-                Ok(Txn::reject_walk(chain))
+                chain.reject_walk();
+                Ok(())
             });
             return Ok(None);
         }
@@ -344,7 +306,7 @@ impl NewsLane {
         source: Source,
         block: AdBlock,
         cause: Cause,
-    ) -> Result<Option<Task>> {
+    ) -> Result<Option<Search>> {
         let (chain, tip) = (cx.chain, walk.tip);
         match &block.ad {
             // The signed head vouches for its link, if for nothing else.
@@ -366,8 +328,8 @@ impl NewsLane {
                 let sources: Vec<_> = [&source].into_iter().chain(others).cloned().collect();
                 if sources.len() > 1 {
                     let fetch = Fetch::search(Resource::Head, sources, cx.output.now);
-                    let goal = Goal::ConfirmRemoval(walk, source, block);
-                    return Ok(Some(Task::Search(fetch, goal, cause)));
+                    let goal = Goal::ConfirmRemoval(Box::new(walk), source, Box::new(block));
+                    return Ok(Some(Search { fetch, goal, cause }));
                 }
             }
             Ok(_) => {}
@@ -410,52 +372,6 @@ impl NewsLane {
         self.settle(cx, cause, source, |txn, chain| txn.record_walk(chain, walk, steps));
     }
 
-    /// Carries a walk on for one batch. What it has fetched is kept even if it then fails.
-    fn walk_on(
-        &mut self,
-        cx: &mut Context<'_>,
-        mut walk: Walk,
-        mut walker: Walker,
-    ) -> Result<Option<Task>> {
-        loop {
-            if walker.is_idle() {
-                if let Next::End(ending) = walk.next(cx.records, cx.chain, cx.settings)? {
-                    walk.ending = Some(ending);
-                }
-                if walk.ending.is_some() || walker.steps.is_full(cx.output.now) {
-                    break;
-                }
-            }
-            let at = walk.at.expect("a walk ends at the start");
-            match walker.poll(cx, at, Patience { tries: AD_TRIES, max_delay: Some(MAX_DELAY) }) {
-                Poll::Pending => return Ok(Some(Task::Walk(walk, walker))),
-                Poll::Ready(Ok(block)) => {
-                    self.walk.clear();
-                    walker.steps.push(walk.take(cx.chain, cx.settings, block));
-                }
-                Poll::Ready(Err(FetchError::Unserved(Failure { message, .. }))) => {
-                    cx.output.report(Event::SetAside(at, message.clone()));
-                    walk.ending = Some(Ending::Unserved(message));
-                    break;
-                }
-                Poll::Ready(Err(FetchError::Outage(failure))) => {
-                    self.walk.fail(cx.output, failure.message);
-                    break;
-                }
-            }
-        }
-        let steps = walker.steps.all;
-        if walk.ending.is_some() {
-            // News that had to wait for it need wait no longer.
-            self.hurry();
-        }
-        if walk.ending.is_some() || !steps.is_empty() {
-            report(cx, &walk, &steps);
-            cx.commit(0, |txn, chain| txn.record_walk(chain, walk, steps));
-        }
-        Ok(None)
-    }
-
     /// Commits `change`, with the proof of `source` and the news that is now dealt with.
     fn settle(
         &mut self,
@@ -487,10 +403,11 @@ impl NewsLane {
     /// Takes only the source from news that must wait for the walk in hand.
     fn put_off(&mut self, cx: &mut Context<'_>, cause: Cause, source: Source) {
         self.backoff(&cause).postpone(cx.output);
+        self.is_put_off = true;
         if source != cx.chain.addresses.current {
-            self.walk.hurry();
+            self.walker.backoff.hurry();
             let is_pooled = cx.settings.is_pooled;
-            cx.commit(0, move |txn, chain| Ok(chain.prove(source, is_pooled, txn.now)));
+            cx.note(move |chain, now| chain.prove(source, is_pooled, now));
         }
     }
 
@@ -524,12 +441,11 @@ impl NewsLane {
             || (failure == FailureKind::Other && self.head.failures >= 3 * HEAD_ATTEMPTS);
         match &cx.chain.queue.walk {
             Some(Walk { ending: Some(ending), .. }) if is_answer && is_doubted(cx.chain) => {
-                let is_believed =
-                    !cx.chain.cursor.is_inherited || matches!(ending, Ending::Unserved(_));
-                cx.commit(0, move |txn, chain| match is_believed {
-                    true => txn.accept_walk(chain),
-                    false => Ok(Txn::reject_walk(chain)),
-                });
+                if !cx.chain.cursor.is_inherited || matches!(ending, Ending::Unserved(_)) {
+                    cx.commit(0, |txn, chain| txn.accept_walk(chain));
+                } else {
+                    cx.note(|chain, _| chain.reject_walk());
+                }
             }
             None if self.has_followed_announce && cx.chain.news.wants_head() => {
                 cx.output.has_succeeded = true;
@@ -542,17 +458,7 @@ impl NewsLane {
     }
 }
 
-/// Whether a walk has ended that does not lead on from our place.
-fn is_doubted(chain: &Chain) -> bool {
-    chain.queue.walk.as_ref().is_some_and(|walk| walk.ending.is_some() && !walk.needs_check(chain))
-}
-
-fn search_head(cx: &Context<'_>, sources: Vec<Source>, cause: Cause) -> Task {
+fn search_head(cx: &Context<'_>, sources: Vec<Source>, cause: Cause) -> Search {
     let cause = Cause { head_asked: Some(cx.chain.news.head_asked), ..cause };
-    Task::Search(Fetch::search(Resource::Head, sources, cx.output.now), Goal::Head, cause)
-}
-
-fn report(cx: &mut Context<'_>, walk: &Walk, steps: &[Step]) {
-    let (ads, current) = (steps.len() as u64, steps.last().map(|step| step.cid));
-    cx.output.report(Event::Walked { tip: walk.tip, ads, current, is_done: walk.ending.is_some() });
+    Search { fetch: Fetch::search(Resource::Head, sources, cx.output.now), goal: Goal::Head, cause }
 }

@@ -9,7 +9,7 @@ use super::context::{Context, Lane};
 use super::fetch::{FetchError, Patience};
 use super::output::Backoff;
 use super::protocol::Event;
-use super::walker::{AD_TRIES, Walker};
+use super::reader::{AD_TRIES, Reader};
 use crate::Result;
 use crate::state::{Pass, Step};
 
@@ -30,7 +30,7 @@ struct Task {
     at: Cid,
     /// That advertisement was not served before.
     is_retry: bool,
-    walker: Walker,
+    reader: Reader,
 }
 
 impl Lane for PassLane {
@@ -40,7 +40,7 @@ impl Lane for PassLane {
         let Some(mut task) = task.or_else(|| self.plan(cx)) else { return Ok(()) };
         let fetched = loop {
             let tries = if task.is_retry { 1 } else { AD_TRIES };
-            let Poll::Ready(fetched) = task.walker.poll(cx, task.at, Patience::tries(tries)) else {
+            let Poll::Ready(fetched) = task.reader.poll(cx, task.at, Patience::tries(tries)) else {
                 self.task = Some(task);
                 return Ok(());
             };
@@ -50,8 +50,8 @@ impl Lane for PassLane {
             };
             self.backoff.clear();
             let step = Step::new(cx.chain, cx.settings, task.at, block);
-            let next = step.previous.filter(|_| !may_end_after(cx, &step, &task.walker));
-            task.walker.steps.push(step);
+            let next = step.previous.filter(|_| !may_end_after(cx, &step, &task.reader));
+            task.reader.steps.push(step);
             match next {
                 Some(next) => (task.at, task.is_retry) = (next, false),
                 None => break Ok(()),
@@ -108,7 +108,7 @@ impl PassLane {
         let is_retry = backfill.pass.as_ref().is_none_or(|pass| pass.stuck.is_some());
         let is_due =
             cx.output.has_come(Duration::from_secs(due)) && self.backoff.is_over(cx.output);
-        is_due.then(|| Box::new(Task { pass, at, is_retry, walker: Walker::new(cx.output.now) }))
+        is_due.then(|| Box::new(Task { pass, at, is_retry, reader: Reader::new(cx.output.now) }))
     }
 
     fn finish(
@@ -117,15 +117,15 @@ impl PassLane {
         task: Task,
         fetched: std::result::Result<(), FetchError>,
     ) {
-        let Task { pass, at, is_retry, walker } = task;
+        let Task { pass, at, is_retry, reader } = task;
         match (pass, fetched) {
             (None, fetched) => {
                 let failure = fetched.err().map(|error| error.failure().message);
-                cx.commit(0, move |txn, chain| Ok(txn.record_probe(chain, at, failure)));
+                cx.note(move |chain, now| chain.backfill.record_probe(at, failure, now));
             }
             // These may be all that the pass needs. If not, it comes to the failure again.
-            (Some(pass), _) if !walker.steps.all.is_empty() => {
-                cx.commit(0, move |txn, chain| txn.advance_pass(chain, pass, walker.steps.all));
+            (Some(pass), _) if !reader.steps.all.is_empty() => {
+                cx.commit(0, move |txn, chain| txn.advance_pass(chain, pass, reader.steps.all));
             }
             (Some(_), Ok(())) => unreachable!("a step was taken"),
             (Some(_), Err(FetchError::Outage(failure))) if !is_retry => {
@@ -143,10 +143,10 @@ impl PassLane {
 }
 
 /// Whether the batch ends with `step`. One that read on past the end of a stretch would be wasted.
-fn may_end_after(cx: &Context<'_>, step: &Step, walker: &Walker) -> bool {
+fn may_end_after(cx: &Context<'_>, step: &Step, reader: &Reader) -> bool {
     let is_near = |ad| ad == Some(step.cid) || ad == step.previous;
-    let read = walker.steps.all.len() as u32 + 1;
-    walker.steps.is_full(cx.output.now)
+    let read = reader.steps.all.len() as u32 + 1;
+    reader.steps.is_full(cx.output.now)
         || cx.chain.backfill.stretches.iter().any(|stretch| {
             stretch.depth == Some(read) || stretch.until.iter().any(|point| is_near(point.ad))
         })

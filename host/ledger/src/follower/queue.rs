@@ -9,7 +9,7 @@ use super::download::{Download, MAX_DOWNLOADS, window};
 use super::fetch::{MAX_DELAY, Patience};
 use super::output::Backoff;
 use super::protocol::{Event, Failure, FailureKind};
-use super::walker::Steps;
+use super::reader::Steps;
 use crate::Result;
 use crate::rules::{Delivery, End, resumable, wanted_entries};
 use crate::schema::keys;

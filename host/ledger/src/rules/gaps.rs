@@ -9,7 +9,7 @@ use super::{Applied, Rejected, require};
 use crate::schema::keys;
 use crate::state::{Chain, Frontier, Gap, Miss, Outcome, Retry};
 use crate::txn::{Typed, receipt};
-use crate::{Keys, Postings, Result, Time, Txn, ValueId};
+use crate::{Keys, Postings, Result, Txn, ValueId};
 
 /// The next part of a download.
 pub(crate) struct Delivery {
@@ -63,13 +63,6 @@ impl Txn<'_> {
         require(!self.exists(value)?)?;
         self.close_gap(chain, &gap);
         Ok(())
-    }
-
-    /// Records when the next gap is due, as a scan of them all at `revision` found.
-    pub(crate) fn put_off_gaps(chain: &mut Chain, revision: u64, (early, due): (Time, Time)) {
-        if chain.gaps.revision == revision {
-            (chain.gaps.due_early, chain.gaps.due) = (early, due);
-        }
     }
 
     /// Stores a delivery, and returns how the download ended if it did.

@@ -169,17 +169,6 @@ impl Txn<'_> {
         Ok(())
     }
 
-    /// Records whether `ad`, which blocks stretches, is served now.
-    pub(crate) fn record_probe(&mut self, chain: &mut Chain, ad: Cid, failure: Option<String>) {
-        for stretch in &mut chain.backfill.stretches {
-            if let Some(Blocked { retry, .. }) = stretch.blocked.take_if(|blocked| blocked.ad == ad)
-            {
-                let retry = retry.after_failure(self.now);
-                stretch.blocked = failure.clone().map(|reason| Blocked { ad, reason, retry });
-            }
-        }
-    }
-
     fn apply_late(
         &mut self,
         chain: &mut Chain,

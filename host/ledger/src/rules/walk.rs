@@ -243,13 +243,6 @@ impl Txn<'_> {
         Ok(())
     }
 
-    /// Drops the walk in hand, whose tip the signed head does not bear out.
-    pub(crate) fn reject_walk(chain: &mut Chain) {
-        if let Some(walk) = chain.queue.walk.take() {
-            chain.queue.discarding = Some(Position { walk: walk.number, height: 0 });
-        }
-    }
-
     /// Deletes a batch of the steps that are not to be applied.
     pub(crate) fn discard_steps(&mut self, chain: &mut Chain) -> Applied {
         let start = keys::step(chain.number, chain.queue.discarding.ok_or(Rejected::Stale)?);
@@ -279,6 +272,13 @@ impl Txn<'_> {
 }
 
 impl Chain {
+    /// Drops the walk in hand, whose tip has turned out not to be the newest.
+    pub(crate) fn reject_walk(&mut self) {
+        if let Some(walk) = self.queue.walk.take() {
+            self.queue.discarding = Some(Position { walk: walk.number, height: 0 });
+        }
+    }
+
     /// Notes that `walk` did not show itself to lead on from `old_tip`.
     fn leave_branch(&mut self, old_tip: Cid, walk: &Walk, purpose: Purpose) {
         let cursor = &mut self.cursor;

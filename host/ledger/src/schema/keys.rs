@@ -219,5 +219,5 @@ pub(crate) fn v1_chain(publisher: PeerId) -> Key<v1::Chain> {
 
 /// Queued steps, and the removals among them.
 pub(crate) fn v1_queues() -> [Key<()>; 2] {
-    [b'q', b'r'].map(Key::of)
+    [Key::of(b'q'), Key::of(b'r')]
 }

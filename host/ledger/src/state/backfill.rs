@@ -6,7 +6,7 @@ use itertools::Itertools;
 use usher_ipni::Cid;
 
 use super::{Point, Retry};
-use crate::ValueId;
+use crate::{Time, ValueId};
 
 /// More than this many become one that spans the whole chain.
 const MAX_STRETCHES: usize = 32;
@@ -168,6 +168,17 @@ impl Backfill {
     pub(crate) fn next_probe(&self, is_frozen: bool) -> Option<&Blocked> {
         let open = self.stretches.iter().filter(|stretch| stretch.needs_pass(is_frozen));
         open.flat_map(|stretch| &stretch.blocked).min_by_key(|blocked| blocked.retry.due())
+    }
+
+    /// Records whether `ad`, which blocks stretches, is served now.
+    pub(crate) fn record_probe(&mut self, ad: Cid, failure: Option<String>, now: Time) {
+        for stretch in &mut self.stretches {
+            if let Some(Blocked { retry, .. }) = stretch.blocked.take_if(|blocked| blocked.ad == ad)
+            {
+                let retry = retry.after_failure(now);
+                stretch.blocked = failure.clone().map(|reason| Blocked { ad, reason, retry });
+            }
+        }
     }
 
     /// Ends the present pass. What it was to read is blocked by whatever it is stuck at.

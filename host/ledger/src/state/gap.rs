@@ -77,6 +77,13 @@ impl Gaps {
         self.revision += 1;
     }
 
+    /// Records when the next gap is due, as a scan of them all at `revision` found.
+    pub(crate) fn put_off(&mut self, revision: u64, (early, due): (Time, Time)) {
+        if self.revision == revision {
+            (self.due_early, self.due) = (early, due);
+        }
+    }
+
     pub(crate) fn retry_all(&mut self) {
         self.generation = self.generation.wrapping_add(1);
         self.expect(Retry::default());

@@ -25,7 +25,7 @@ pub(super) struct Steps {
 }
 
 /// A batch of steps, and the request for the next.
-pub(super) struct Walker {
+pub(super) struct Reader {
     pub(super) steps: Steps,
     fetch: Option<Fetch>,
 }
@@ -46,7 +46,7 @@ impl Steps {
     }
 }
 
-impl Walker {
+impl Reader {
     pub(super) fn new(now: Duration) -> Self {
         Self { steps: Steps::new(now), fetch: None }
     }
