@@ -37,8 +37,11 @@ pub(super) enum FetchError {
 impl From<FetchError> for Failure {
     fn from(error: FetchError) -> Self {
         let kind = match error {
-            FetchError::Status(_, Some(wait)) => FailureKind::RetryAfter(wait),
+            FetchError::Status(StatusCode::TOO_MANY_REQUESTS, Some(wait)) => {
+                FailureKind::RetryAfter(wait)
+            }
             FetchError::Status(StatusCode::NOT_FOUND | StatusCode::GONE, _) => FailureKind::Absent,
+            FetchError::Status(_, Some(wait)) => FailureKind::Unavailable(wait),
             FetchError::Chain(ChainError::WrongBlock) => FailureKind::Other,
             FetchError::Chain(_) | FetchError::Call(CallError::TooLarge(_)) => {
                 FailureKind::Unusable

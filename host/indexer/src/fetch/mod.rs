@@ -11,7 +11,7 @@ mod transport;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout};
 use tracing::debug;
 use usher_ipni::PeerId;
 use usher_ipni::chain::{ChainError, EntryBlock, SignedHead};
@@ -52,15 +52,23 @@ impl Fetcher {
             let (content, latency) = self.read(&inline, request.resource, call.publisher).await?;
             return Ok(Served { content, source: None, latency });
         }
-        let (mut first_error, started) = (None, Instant::now());
-        for (source, number) in request.sources.iter().zip(1..) {
-            let fetched = self.fetch_from(source, request, call);
-            // Anyone can announce slow addresses, so all but the last share one wait.
-            let fetched = match request.is_search && number < request.sources.len() {
-                true => timeout_at(started + call.silence, fetched).await,
-                false => Ok(fetched.await),
+        let (mut first_error, mut stranger_patience) = (None, request.stranger_patience);
+        for source in request.sources.iter() {
+            let (fetched, started) = (self.fetch_from(source, request, call), Instant::now());
+            let fetched = if request.is_search {
+                // Heads and tips are small, so they get no time to trickle in.
+                let patience = stranger_patience.as_mut().filter(|_| source.path.is_none());
+                let limit =
+                    patience.as_deref().map_or(call.silence, |left| call.silence.min(*left));
+                let fetched = timeout(limit, fetched).await;
+                patience
+                    .into_iter()
+                    .for_each(|left| *left = left.saturating_sub(started.elapsed()));
+                fetched.unwrap_or(Err(FetchError::Silent(limit)))
+            } else {
+                fetched.await
             };
-            match fetched.unwrap_or(Err(FetchError::Silent(call.silence))) {
+            match fetched {
                 Ok(served) => return Ok(served),
                 Err(error) => _ = first_error.get_or_insert(error),
             }

@@ -126,6 +126,9 @@ impl Activity {
                 self.end(publisher, &[Phase::Scan, Phase::Processing], Some(&error));
                 self.errors.lock().put(publisher, (error, Timestamp::now()));
             }
+            Event::Retrying(error) => {
+                _ = self.errors.lock().put(publisher, (error, Timestamp::now()))
+            }
             Event::Recovered => self.clear_error(publisher),
         }
     }

@@ -26,7 +26,6 @@ const MAX_STRANGERS: usize = 1 << 17;
 const MAX_LOGGED_STRANGERS: usize = 256;
 const MAX_ANNOUNCED_ADDRS: usize = 16;
 const MAX_ANNOUNCED_ADDR_BYTES: usize = 512;
-/// Go's assigner stops forwarding to some holders after a handoff, so those poll this often.
 const POLL_ROUND: Duration = Duration::from_secs(60);
 
 pub(crate) struct Scheduler {
@@ -182,12 +181,10 @@ impl Scheduler {
         let (node, next_round) = (store.node()?, (now + POLL_ROUND).as_secs());
         for (chain, index) in store.chains().zip(0..) {
             let chain = chain?;
-            let is_handed_over = chain.frozen_since(&node).is_some()
-                || chain.assignment().is_some_and(|assignment| assignment.continued.is_some());
+            let is_frequent = chain.needs_frequent_polls(&node);
             let is_quiet = chain.quiet_for(now.as_secs()) >= self.options.poll_interval.as_secs();
             let has_turn = (index + round).is_multiple_of(rounds_per_poll);
-            let is_due =
-                chain.is_proven() && (round == 0 || is_handed_over || (is_quiet && has_turn));
+            let is_due = chain.is_proven() && (round == 0 || is_frequent || (is_quiet && has_turn));
             let has_work = chain.has_new_work()
                 || chain.background_due(&node).is_some_and(|due| due <= next_round);
             if self.follows(&chain) && (is_due || has_work) {

@@ -213,8 +213,11 @@ async fn a_mirror_that_was_ahead_does_not_keep_what_the_provider_removes() -> Re
 async fn a_replay_does_not_bring_back_what_an_earlier_holder_removed() -> Result<()> {
     for is_removed_before_handoff in [true, false] {
         let p = Publisher::start("p").await?;
+        // An advertisement with no entries must not vouch for the one that follows it.
+        let first = carry(&p, &removal(&p), "unused");
         let old = add(&p, "old");
-        let stranger = copier("stranger", &p, &[&old]).await?;
+        let stranger =
+            copier("stranger", &p, &[&Content { ad: first, ..old.clone() }, &old]).await?;
         let (a, b) = (Node::pooled(&[&p]).await?, Node::pooled(&[&stranger]).await?);
         if is_removed_before_handoff {
             carry(&p, &removal(&p), "old");
@@ -226,7 +229,7 @@ async fn a_replay_does_not_bring_back_what_an_earlier_holder_removed() -> Result
 
         b.sync_copy(&stranger).await?;
         assert!(!b.holds(&old).await?);
-        assert_eq!(b.stats(stranger.id()).await?.coverage.skipped_ads, 1);
+        assert_eq!(b.stats(stranger.id()).await?.coverage.skipped_ads, 2);
     }
     Ok(())
 }
@@ -276,6 +279,17 @@ async fn a_publisher_with_a_new_key_can_remove_what_its_old_key_signed() -> Resu
     new.publish(&Advertisement { provider, is_removal: true, ..new.draft("deal") }, &[]);
     node.sync(&new).await?;
     assert!(!node.holds(&content).await?);
+
+    // Nor does a resync bring it back, here or on an indexer that never held it.
+    new.add("last", 1);
+    let (a, b) = (Node::pooled(&[&new]).await?, Node::pooled(&[]).await?);
+    a.sync(&new).await?;
+    a.hand_off(&new, &b, 1).await?;
+    for node in [node, b] {
+        node.command("POST", &format!("/ingest/sync/{}?resync=true", new.id()), "").await?;
+        node.await_coverage(new.id(), Coverage::default()).await?;
+        assert!(!node.holds(&content).await?);
+    }
     Ok(())
 }
 

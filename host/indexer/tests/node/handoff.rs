@@ -7,7 +7,7 @@ use axum::routing::get;
 use futures::future::try_join_all;
 use usher_demo::Fault;
 use usher_ipni::admin::{Assignment, HandoffRequest};
-use usher_ipni::chain::{Advertisement, Extension};
+use usher_ipni::chain::{Advertisement, Extension, SignedHead};
 use usher_ipni::find::{AddrInfo, ExtendedInfo};
 
 use crate::*;
@@ -109,6 +109,34 @@ async fn an_old_announce_does_not_take_a_successor_back_before_its_point() -> Re
     .await?;
     p.add("new", 1);
     b.sync(&p).await?;
+    assert!(!b.holds(&removed).await?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_relay_with_an_old_signed_head_does_not_bring_removed_content_back() -> Result<()> {
+    let p = Publisher::start("p").await?;
+    let (a, b) = (Node::pooled(&[&p]).await?, Node::pooled(&[]).await?);
+    let removed = p.add("removed", 1);
+    let point = p.remove("removed");
+    a.sync(&p).await?;
+    a.hand_off(&p, &b, 1).await?;
+    p.add("new", 1);
+    b.sync(&p).await?;
+
+    // With the handoff's point withheld, only the publisher's own address can show it up.
+    p.break_block(point, Fault::Status(404));
+    let old_head = SignedHead::sign(removed.ad, &Publisher::key_of("p"));
+    let relay = serve(mirror(&p, "/ipni/v1/ad").route("/ipni/v1/ad/head", get(old_head))).await?;
+    b.command("POST", &format!("/ingest/sync/{}", p.id()), serde_json::to_vec(&relay)?).await?;
+    eventually("the old tip to be dropped", async || {
+        let addrs = b.provider(p.id()).await?.publisher.unwrap().addrs;
+        ensure!(
+            p.fetches(point) > 1 && b.stats(p.id()).await?.lag == 0 && addrs == [p.addr().clone()]
+        );
+        Ok(())
+    })
+    .await?;
     assert!(!b.holds(&removed).await?);
     Ok(())
 }

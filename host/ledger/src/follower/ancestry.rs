@@ -9,9 +9,9 @@ use std::time::Duration;
 use usher_ipni::Cid;
 
 use super::context::Context;
-use super::fetch::{FetchError, Patience};
+use super::fetch::{FetchError, MAX_TRIES, Patience};
 use super::protocol::Failure;
-use super::reader::{AD_TRIES, Reader};
+use super::reader::Reader;
 
 /// New advertisements wait meanwhile, and a cache is not behind by more.
 const MAX_ADS: u32 = 1024;
@@ -39,7 +39,7 @@ impl Ancestry {
             if self.reader.is_idle() && (is_late || self.read == MAX_ADS) {
                 break;
             }
-            let patience = Patience { tries: AD_TRIES, max_delay: Some(MAX_TIME) };
+            let patience = Patience { tries: MAX_TRIES, max_delay: Some(MAX_TIME) };
             match ready!(self.reader.poll(cx, at, patience)) {
                 Ok(block) => (self.at, self.read) = (block.previous, self.read + 1),
                 Err(FetchError::Unserved(_)) => break,

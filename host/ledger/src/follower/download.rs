@@ -9,6 +9,7 @@ use usher_ipni::Cid;
 use super::context::Context;
 use super::fetch::{Fetch, FetchError, Patience};
 use super::protocol::{Content, Entries, Event, Failure, FailureKind, Resource};
+use super::requests::MAX_PAUSE;
 use crate::Digest;
 use crate::rules::{Delivery, End};
 use crate::schema::keys;
@@ -21,13 +22,14 @@ const MAX_READY: usize = 2;
 /// A HAMT has 256 links to a node, and is a few nodes deep.
 const MAX_WAITING_LINKS: usize = 1 << 17;
 const MAX_VISITED: usize = 1 << 20;
-/// A long frontier is recorded once for each so many of its links, in blocks.
-const LINKS_RECORDED_PER_BLOCK: usize = 64;
+/// Each change carries the frontier, so a longer one is not recorded. A download that stops then
+/// goes on from an earlier one.
+const MAX_RECORDED_LINKS: usize = 1024;
 
 /// One more advertisement is downloaded at once for each of these in the time that a reply takes.
 const LATENCY_PER_DOWNLOAD: Duration = Duration::from_millis(2);
 const MIN_DOWNLOADS: usize = 2;
-pub(super) const MAX_DOWNLOADS: usize = 32;
+const MAX_DOWNLOADS: usize = 32;
 /// No more are downloaded at once than finish in this time. They would only slow the first.
 const MAX_LEAD: Duration = Duration::from_secs(4);
 /// The blocks of one publisher that are on their way take about this much at most.
@@ -44,12 +46,12 @@ pub(super) struct Download {
     pub(super) count: u64,
     /// The blocks of a HAMT that have been linked to. Work must not grow with the paths to them.
     visited: HashSet<Digest>,
-    /// Blocks since the frontier was last recorded.
-    unrecorded: usize,
     fetch: Option<Fetch>,
     ready: VecDeque<Delivery>,
     outage: Option<Failure>,
     has_ended: bool,
+    /// It was set aside for being slow.
+    pub(super) has_stalled: bool,
     is_ahead: bool,
 }
 
@@ -67,6 +69,11 @@ pub(super) fn window(cx: &Context<'_>, finished: u32, spent: Duration) -> usize 
     (MIN_DOWNLOADS + for_memory.min(for_latency as usize).min(for_lead as usize)).min(MAX_DOWNLOADS)
 }
 
+/// As many downloads as there is memory for, to get through many that fail.
+pub(super) fn widest_window(cx: &Context<'_>) -> usize {
+    (WINDOW_BYTES / cx.requests.block_bytes.unwrap_or(1).max(1)).min(MAX_DOWNLOADS)
+}
+
 impl Download {
     /// A download from the first block, ahead of its turn.
     pub(super) fn new(first: Cid) -> Self {
@@ -75,11 +82,12 @@ impl Download {
             frontier: Frontier::at(first),
             count: 0,
             visited: HashSet::new(),
-            unrecorded: 0,
+
             fetch: None,
             ready: VecDeque::new(),
             outage: None,
             has_ended: false,
+            has_stalled: false,
             is_ahead: true,
         }
     }
@@ -125,6 +133,10 @@ impl Download {
         }
     }
 
+    pub(super) fn repeated_failure(&self) -> Option<&Failure> {
+        self.fetch.as_ref()?.repeated_failure.as_ref()
+    }
+
     /// What to store next, or why there is nothing more for now.
     pub(super) fn next(&mut self) -> Option<Result<Delivery, Failure>> {
         self.ready.pop_front().map(Ok).or_else(|| self.outage.take().map(Err))
@@ -132,13 +144,18 @@ impl Download {
 
     /// Ends it where it is, unless it has ended.
     pub(super) fn set_aside(&mut self, Failure { kind, message }: Failure) {
+        self.has_stalled = kind == FailureKind::Timeout;
         let is_refusal = matches!(kind, FailureKind::Absent | FailureKind::Unusable);
-        self.end(End::SetAside(Miss { reason: message, is_refusal }));
+        let wait = if let FailureKind::Unavailable(wait) = kind { wait } else { Duration::ZERO };
+        self.end(End::SetAside(
+            Miss { reason: message, is_refusal },
+            wait.min(MAX_PAUSE).as_secs(),
+        ));
     }
 
     fn end(&mut self, end: End) {
         if !std::mem::replace(&mut self.has_ended, true) {
-            let frontier = Some(self.frontier.clone());
+            let frontier = self.recordable_frontier();
             self.ready.push_back(Delivery {
                 stored: self.count,
                 keys: None,
@@ -149,14 +166,13 @@ impl Download {
         }
     }
 
+    fn recordable_frontier(&self) -> Option<Frontier> {
+        (self.frontier.links.len() <= MAX_RECORDED_LINKS).then(|| self.frontier.clone())
+    }
+
     fn take(&mut self, cx: &mut Context<'_>, Entries { keys, links, bytes }: Entries) {
         let len = (*keys).as_ref().len();
         cx.output.report(Event::Downloaded { bytes, multihashes: len });
-        self.unrecorded += 1;
-        let is_recorded = self.unrecorded > self.frontier.links.len() / LINKS_RECORDED_PER_BLOCK;
-        if is_recorded {
-            self.unrecorded = 0;
-        }
         let mut links = Some(links);
         while links.is_some() {
             let start = len.min(self.frontier.offset as usize);
@@ -171,7 +187,7 @@ impl Download {
             self.ready.push_back(Delivery {
                 stored,
                 keys: Some((keys.clone(), part)),
-                frontier: (is_recorded && !self.has_ended).then(|| self.frontier.clone()),
+                frontier: self.recordable_frontier().filter(|_| !self.has_ended),
                 end: self.has_ended.then_some(End::Whole),
             });
         }

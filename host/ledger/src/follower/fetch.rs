@@ -6,13 +6,16 @@ use std::time::Duration;
 
 use super::context::Context;
 use super::protocol::{Failure, FailureKind, Request, Resource, Served};
-use super::requests::{Mark, Ticket};
+use super::requests::{MAX_PAUSE, Mark, Ticket};
 use crate::state::Source;
 
 /// The wait after each failure. Once they are used up, it is an outage.
 const DELAYS_MS: [u64; 4] = [0, 250, 1000, 2000];
+pub(super) const MAX_TRIES: u32 = DELAYS_MS.len() as u32 + 1;
 /// While a request has no reply, the publisher is probed this often.
 const PROBE_INTERVAL: Duration = Duration::from_secs(5);
+/// Anyone can announce slow addresses for a known publisher, whose own news waits meanwhile.
+const STRANGER_PATIENCE: Duration = Duration::from_secs(20);
 /// New work waits this long for a block, if the publisher serves others.
 pub(super) const MAX_DELAY: Duration = Duration::from_secs(15);
 
@@ -27,14 +30,32 @@ pub(super) struct Fetch {
     /// When the wait for the block began, leaving out pauses that the publisher asked for.
     started: Duration,
     failures: u32,
+    /// The last failure, from the second on.
+    pub(super) repeated_failure: Option<Failure>,
     /// The publisher has served something else since the block last failed or fell silent.
     is_isolated: bool,
 }
 
 enum State {
-    Waiting { until: Duration, failed: Mark },
-    Priming { ticket: Ticket, failed: Mark },
-    Sent { ticket: Ticket, probe_at: Duration, silent: Option<Mark> },
+    Waiting {
+        until: Duration,
+        failed: Mark,
+    },
+    /// The publisher asks for a longer wait for this block than others can be kept.
+    Deferred {
+        failure: Failure,
+        until: Duration,
+        failed: Mark,
+    },
+    Priming {
+        ticket: Ticket,
+        failed: Mark,
+    },
+    Sent {
+        ticket: Ticket,
+        probe_at: Duration,
+        silent: Option<Mark>,
+    },
 }
 
 /// How long to keep at a block.
@@ -77,6 +98,7 @@ impl Fetch {
             is_ahead: false,
             started: now,
             failures: 0,
+            repeated_failure: None,
             is_isolated: false,
         }
     }
@@ -114,6 +136,14 @@ impl Fetch {
         loop {
             self.state = match &self.state {
                 &State::Waiting { until, failed } => ready!(self.send(cx, patience, until, failed)),
+                &State::Deferred { ref failure, until, failed } => {
+                    if ready!(cx.requests.has_served_since(failed, cx.view, cx.output)) {
+                        return Poll::Ready(Err(FetchError::Unserved(
+                            self.describe(failure.clone()),
+                        )));
+                    }
+                    State::Waiting { until, failed }
+                }
                 State::Priming { ticket, failed } => {
                     let Some(_) = cx.requests.take_reply(ticket) else { return Poll::Pending };
                     State::Waiting { until: cx.output.now, failed: *failed }
@@ -148,7 +178,9 @@ impl Fetch {
         }
         let (is_search, is_ahead) = (self.candidates.is_some(), self.is_ahead);
         let send = |cx: &mut Context<'_>, resource| {
-            let request = Request { resource, sources, is_search, is_ahead };
+            let has_served = cx.chain.addresses.current.path.is_some();
+            let stranger_patience = (is_search && has_served).then_some(STRANGER_PATIENCE);
+            let request = Request { resource, sources, is_search, stranger_patience, is_ahead };
             cx.requests.send(request, cx.is_background(), cx.view, cx.output)
         };
         if let Some(primer) = self.primer.take_if(|_| self.failures > 0) {
@@ -195,8 +227,11 @@ impl Fetch {
         failure: Failure,
     ) -> Result<State, FetchError> {
         self.failures += 1;
+        self.repeated_failure = (self.failures > 1).then(|| self.describe(failure.clone()));
         // One that has been waited for as long as it may be is not waited for again at once.
-        let is_spent = failure.kind == FailureKind::Timeout;
+        let is_long_search =
+            self.candidates.is_some() && cx.output.now > self.started + PROBE_INTERVAL;
+        let is_spent = failure.kind == FailureKind::Timeout || is_long_search;
         let is_last = is_spent || self.failures >= patience.tries;
         if is_last && self.is_isolated {
             return Err(FetchError::Unserved(self.describe(failure)));
@@ -204,8 +239,16 @@ impl Fetch {
         let is_judged = self.candidates.is_none() && patience.tries > 1;
         match DELAYS_MS.get(self.failures as usize - 1) {
             Some(&delay) if !is_spent && (is_judged || !is_last) => {
-                let until = cx.output.now + Duration::from_millis(delay);
-                Ok(State::Waiting { until, failed: cx.requests.mark() })
+                let wait = match (failure.kind, self.resource) {
+                    (FailureKind::Unavailable(wait), Resource::Entries(_)) => wait.min(MAX_PAUSE),
+                    _ => Duration::ZERO,
+                };
+                let until = cx.output.now + wait.max(Duration::from_millis(delay));
+                let failed = cx.requests.mark();
+                Ok(match wait > PROBE_INTERVAL {
+                    true => State::Deferred { failure, until, failed },
+                    false => State::Waiting { until, failed },
+                })
             }
             _ => Err(FetchError::Outage(self.describe(failure))),
         }

@@ -16,7 +16,7 @@ use crate::state::Gap;
 use crate::txn::Typed;
 use crate::{Result, Time, ValueId};
 
-const PAGE: usize = 512;
+const PAGE: usize = 256;
 /// Gaps that do not answer must not keep the others waiting.
 const STALLED_WINDOW: usize = 16;
 const STALLED_AFTER: Duration = Duration::from_secs(2);
@@ -46,7 +46,7 @@ struct Round {
 struct Scan {
     /// The key to go on from, until it is past the last.
     rest: Option<Vec<u8>>,
-    due: VecDeque<Gap>,
+    due: VecDeque<GapId>,
     /// Those that were being downloaded when it began.
     in_hand: Vec<GapId>,
     revision: u64,
@@ -128,7 +128,7 @@ impl GapLane {
                 let has_ended = delivery.end.is_some();
                 if is_outage {
                     self.backoff.postpone(cx.output);
-                } else if !matches!(delivery.end, Some(End::SetAside(_))) {
+                } else if !matches!(delivery.end, Some(End::SetAside(..))) {
                     self.backoff.clear();
                 }
                 cx.commit(delivery.len(), move |txn, chain| txn.fill_gap(chain, id, delivery));
@@ -162,8 +162,9 @@ impl Round {
             window = window.max(STALLED_WINDOW);
         }
         while self.downloads.len() < window && cx.can_commit() && !cx.output.is_yielding {
-            let Some(gap) = self.scan.next(cx)? else { break };
-            let id = (gap.value, gap.ad);
+            let Some(id @ (value, ad)) = self.scan.next(cx)? else { break };
+            let key = keys::gap(cx.records, cx.chain.number, value, ad);
+            let Some(gap) = cx.records.read(key)? else { continue };
             if cx.records.exists(gap.value)? {
                 let mut download = Download::resume(&gap);
                 download.promote(cx, false);
@@ -193,13 +194,13 @@ impl Scan {
     }
 
     /// The next gap that is due. It reads one page at most, and asks to be polled for the next.
-    fn next(&mut self, cx: &mut Context<'_>) -> Result<Option<Gap>> {
+    fn next(&mut self, cx: &mut Context<'_>) -> Result<Option<GapId>> {
         if let Some(start) = self.rest.take_if(|_| self.due.is_empty()) {
             let page = cx.records.scan(&keys::gaps(cx.chain.number).bytes, &start).take(PAGE + 1);
             let mut page: Vec<_> = page.try_collect()?;
             self.rest = page.drain(PAGE.min(page.len())..).next().map(|(key, _)| key);
             for (_, bytes) in page {
-                self.sort(cx, decode(&bytes)?);
+                self.sort(cx, &decode(&bytes)?);
             }
             if self.due.is_empty() && self.rest.is_some() {
                 cx.output.wake_at = Some(cx.output.now);
@@ -209,13 +210,13 @@ impl Scan {
     }
 
     /// Once any gap is due, all that are nearly so are tried, which keeps scans few.
-    fn sort(&mut self, cx: &Context<'_>, gap: Gap) {
+    fn sort(&mut self, cx: &Context<'_>, gap: &Gap) {
         if self.in_hand.contains(&(gap.value, gap.ad)) {
             return;
         }
         let (early, due) = (gap.retry.due_early(), gap.retry.due());
         if gap.generation != cx.chain.gaps.generation || early <= cx.output.now.as_secs() {
-            self.due.push_back(gap);
+            self.due.push_back((gap.value, gap.ad));
             self.has_found_any = true;
         } else {
             self.next_due = (self.next_due.0.min(early), self.next_due.1.min(due));

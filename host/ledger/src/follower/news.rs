@@ -150,7 +150,10 @@ impl NewsLane {
                 let may_have_moved =
                     std::mem::take(&mut self.is_tip_unproven) || !cx.chain.is_proven();
                 let claimed = news.announced.as_ref().filter(|_| may_have_moved);
-                let sources = cx.chain.addresses.candidates(claimed.map_or(&[], |it| &it.addrs));
+                let sources = match is_doubted(cx.chain) {
+                    true => cx.chain.addresses.witnesses(cx.output.now.as_secs()),
+                    false => cx.chain.addresses.candidates(claimed.map_or(&[], |it| &it.addrs)),
+                };
                 let cause = Cause { is_announce: false, announced: None, head_asked: None };
                 Ok(Some(search_head(cx, sources, cause)))
             }
@@ -174,7 +177,7 @@ impl NewsLane {
             return Ok(None);
         }
         if let Some(tip) = announced.ad
-            && let Some(walk) = Walk::begin(cx.records, chain, tip, false)?
+            && let Some(walk) = Walk::begin(cx.records, chain, tip, false, cx.output.now.as_secs())?
         {
             return self.begin_walk(cx, walk, sources, cause);
         }
@@ -254,7 +257,8 @@ impl NewsLane {
     ) -> Result<Option<Search>> {
         let chain = cx.chain;
         if let Some(walk) = &chain.queue.walk {
-            if !is_doubted(chain) {
+            // An address from an announce could vouch for its own walk.
+            if !is_doubted(chain) || cause.is_announce {
                 self.put_off(cx, cause, source);
                 return Ok(None);
             }
@@ -262,7 +266,8 @@ impl NewsLane {
             let is_confirmed = walk.tip == head
                 || receipt(cx.records, chain.number, head)?.queued_by == Some(walk.number);
             cause.head_asked.take_if(|_| walk.tip != head);
-            self.head.clear();
+            let backoff = std::mem::take(&mut self.head);
+            let was_vouched = walk.is_vouched;
             self.settle(cx, cause, Some(source), move |txn, chain| {
                 if is_confirmed {
                     return txn.accept_walk(chain);
@@ -271,6 +276,11 @@ impl NewsLane {
                 chain.reject_walk();
                 Ok(())
             });
+            if was_vouched && !is_confirmed {
+                // Two addresses disagree, and may go on doing so.
+                self.head = backoff;
+                self.head.postpone(cx.output);
+            }
             return Ok(None);
         }
 
@@ -281,7 +291,11 @@ impl NewsLane {
                 cause.announced = Some(announced.clone());
             }
         }
-        match Walk::begin(cx.records, chain, head, true)? {
+        let has_moved = source.addrs != chain.addresses.current.addrs;
+        let walk = Walk::begin(cx.records, chain, head, true, cx.output.now.as_secs())?;
+        let is_rewind =
+            receipt(cx.records, chain.number, head)?.is_known() && !chain.cursor.seeks_resume;
+        match walk.filter(|_| !(has_moved && is_rewind)) {
             Some(walk) => self.begin_walk(cx, walk, vec![source], cause),
             // Polling an idle chain writes nothing.
             None if source == chain.addresses.current
@@ -324,8 +338,9 @@ impl NewsLane {
                 return Ok(None);
             }
             Ok(ad) if ad.is_removal && chain.is_proven() => {
-                let others = cx.view.sources.iter().rev().filter(|it| it.addrs != source.addrs);
-                let sources: Vec<_> = [&source].into_iter().chain(others).cloned().collect();
+                let others = chain.addresses.witnesses(cx.output.now.as_secs()).into_iter();
+                let others = others.filter(|it| it.addrs != source.addrs);
+                let sources: Vec<_> = [source.clone()].into_iter().chain(others).collect();
                 if sources.len() > 1 {
                     let fetch = Fetch::search(Resource::Head, sources, cx.output.now);
                     let goal = Goal::ConfirmRemoval(Box::new(walk), source, Box::new(block));
@@ -420,6 +435,10 @@ impl NewsLane {
     }
 
     fn fail(&mut self, cx: &mut Context<'_>, cause: &Cause, error: String) {
+        // The announce's error says more than that of the head which was asked for in its place.
+        if !cause.is_announce && self.announce.is_failing() {
+            return self.head.postpone(cx.output);
+        }
         self.backoff(cause).fail(cx.output, error);
         // A forged announce may have displaced a real one.
         self.is_polled |= cause.is_announce && cx.chain.is_proven();
@@ -441,7 +460,8 @@ impl NewsLane {
             || (failure == FailureKind::Other && self.head.failures >= 3 * HEAD_ATTEMPTS);
         match &cx.chain.queue.walk {
             Some(Walk { ending: Some(ending), .. }) if is_answer && is_doubted(cx.chain) => {
-                if !cx.chain.cursor.is_inherited || matches!(ending, Ending::Unserved(_)) {
+                if !cx.chain.cursor.is_inherited || !matches!(ending, Ending::Start | Ending::Full)
+                {
                     cx.commit(0, |txn, chain| txn.accept_walk(chain));
                 } else {
                     cx.note(|chain, _| chain.reject_walk());

@@ -57,7 +57,7 @@ impl Output {
     }
 
     pub(super) fn report(&mut self, event: Event) {
-        if matches!(event, Event::Failed(_)) {
+        if matches!(event, Event::Failed(_) | Event::Retrying(_)) {
             (self.has_succeeded, self.may_show_failure) = (false, true);
         }
         self.actions.push(Action::Report(event));

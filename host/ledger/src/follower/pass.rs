@@ -6,10 +6,10 @@ use std::time::Duration;
 use usher_ipni::Cid;
 
 use super::context::{Context, Lane};
-use super::fetch::{FetchError, Patience};
+use super::fetch::{FetchError, MAX_TRIES, Patience};
 use super::output::Backoff;
 use super::protocol::Event;
-use super::reader::{AD_TRIES, Reader};
+use super::reader::Reader;
 use crate::Result;
 use crate::state::{Pass, Step};
 
@@ -39,7 +39,7 @@ impl Lane for PassLane {
         let task = self.task.take().filter(|task| task.pass == pass);
         let Some(mut task) = task.or_else(|| self.plan(cx)) else { return Ok(()) };
         let fetched = loop {
-            let tries = if task.is_retry { 1 } else { AD_TRIES };
+            let tries = if task.is_retry { 1 } else { MAX_TRIES };
             let Poll::Ready(fetched) = task.reader.poll(cx, task.at, Patience::tries(tries)) else {
                 self.task = Some(task);
                 return Ok(());

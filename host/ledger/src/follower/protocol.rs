@@ -36,6 +36,8 @@ pub struct Request {
     pub sources: Arc<[Source]>,
     /// The sources are unproven, so each may serve under another path, or not answer at all.
     pub is_search: bool,
+    /// How long a search may spend on addresses that have never served the chain.
+    pub stranger_patience: Option<Duration>,
     /// It is wanted only after other blocks, and may wait for memory until it is promoted.
     pub is_ahead: bool,
 }
@@ -99,6 +101,8 @@ pub enum FailureKind {
     Unusable,
     /// It asks not to be called for this long.
     RetryAfter(Duration),
+    /// It says that it cannot answer for this long, which may be so of one block only.
+    Unavailable(Duration),
     /// It was silent or slow for as long as a request may be.
     Timeout,
     /// Anything else.
@@ -144,6 +148,8 @@ pub enum Event {
     SetAside(Cid, String),
     /// The queue is empty.
     CaughtUp,
+    /// A block keeps failing, for this reason, and is being tried again.
+    Retrying(String),
     /// Work has stopped for a while, for this reason.
     Failed(String),
     /// Nothing is failing any more.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::context::{Context, Lane};
-use super::download::{Download, MAX_DOWNLOADS, window};
-use super::fetch::{MAX_DELAY, Patience};
+use super::download::{Download, widest_window, window};
+use super::fetch::{MAX_DELAY, MAX_TRIES, Patience};
 use super::output::Backoff;
 use super::protocol::{Event, Failure, FailureKind};
 use super::reader::Steps;
@@ -24,10 +24,19 @@ const MAX_TURN: Duration = Duration::from_secs(300);
 pub(super) struct QueueLane {
     batch: Option<Box<Batch>>,
     backoff: Backoff,
-    /// How many advertisements in a row have been set aside. Each makes the next more likely to be,
-    /// and a long run of them must not hold up what follows.
-    streak: u32,
+    history: History,
+    /// The first step's entries have failed more than once, and that has been reported.
+    is_retrying: bool,
     has_worked: bool,
+}
+
+/// What has been set aside since the queue was last empty. Each makes the next more likely, and
+/// many of them must not hold up what follows.
+#[derive(Clone, Copy, Default)]
+struct History {
+    set_aside: u32,
+    /// Those that were set aside for being slow.
+    stalls: u32,
 }
 
 struct Batch {
@@ -50,6 +59,7 @@ impl Lane for QueueLane {
             None if cx.chain.queue.len == 0 => {
                 if std::mem::take(&mut self.has_worked) {
                     cx.output.report(Event::CaughtUp);
+                    self.history = History::default();
                 }
                 self.backoff.clear();
                 return Ok(());
@@ -59,14 +69,20 @@ impl Lane for QueueLane {
         };
         self.has_worked = true;
         loop {
-            batch.plan(cx, self.streak)?;
+            batch.plan(cx, self.history)?;
             let Some(step) = batch.steps.front().cloned() else { return Ok(()) };
             if !cx.can_commit() {
                 break;
             }
-            let delivery = match batch.poll_first(cx, &step, self.streak) {
+            let delivery = match batch.poll_first(cx, &step, self.history) {
                 First::NeedsNothing => None,
-                First::Waiting => break,
+                First::Waiting(error) => {
+                    if let Some(error) = error.filter(|_| !self.is_retrying) {
+                        self.is_retrying = true;
+                        cx.output.report(Event::Retrying(error));
+                    }
+                    break;
+                }
                 First::Delivers(delivery) => Some(delivery),
                 First::Fails(failure) => {
                     self.backoff.fail(cx.output, failure.message);
@@ -74,11 +90,12 @@ impl Lane for QueueLane {
                 }
             };
             self.backoff.clear();
+            self.is_retrying = false;
             self.deliver(cx, &mut batch, step, delivery);
         }
         for (step, download) in &mut batch.downloads {
             if step.position != batch.steps[0].position {
-                download.poll(cx, patience(self.streak, self.streak > 0));
+                download.poll(cx, self.history.patience(self.history.stalls > 0));
             }
         }
         self.batch = Some(batch);
@@ -86,7 +103,7 @@ impl Lane for QueueLane {
     }
 
     fn reset(&mut self) {
-        self.batch = None;
+        (self.batch, self.is_retrying) = (None, false);
     }
 
     fn hurry(&mut self) {
@@ -100,7 +117,7 @@ impl Lane for QueueLane {
 
 impl QueueLane {
     pub(super) fn is_failing(&self) -> bool {
-        self.backoff.is_failing()
+        self.backoff.is_failing() || self.is_retrying
     }
 
     fn deliver(
@@ -115,8 +132,13 @@ impl QueueLane {
         if let Some(Some(end)) = end {
             let (_, download) = batch.downloads.pop_front().expect("it has delivered");
             batch.finished += 1;
-            self.streak =
-                if matches!(end, End::SetAside(_)) { self.streak.saturating_add(1) } else { 0 };
+            if matches!(end, End::SetAside(..)) {
+                // Its gap has the reason from now on.
+                cx.output.has_succeeded = true;
+                self.history.set_aside = self.history.set_aside.saturating_add(1);
+                self.history.stalls =
+                    self.history.stalls.saturating_add(download.has_stalled.into());
+            }
             let elapsed = cx.output.now - batch.turn_started;
             cx.output.report(match (end, &step.ad) {
                 (End::Whole, Ok(ad)) => Event::Sampled {
@@ -124,7 +146,7 @@ impl QueueLane {
                     multihashes: download.count,
                     elapsed,
                 },
-                (End::SetAside(miss), _) => Event::SetAside(cid, miss.reason.clone()),
+                (End::SetAside(miss, _), _) => Event::SetAside(cid, miss.reason.clone()),
                 (End::Malformed(reason), _) | (_, Err(reason)) => {
                     Event::Skipped(cid, reason.clone())
                 }
@@ -142,15 +164,18 @@ impl QueueLane {
     }
 }
 
-fn patience(streak: u32, holds_up_others: bool) -> Patience {
-    let max_delay = holds_up_others.then(|| MAX_DELAY / (1 << streak.min(4)));
-    Patience { tries: if streak > 0 { 2 } else { 3 }, max_delay }
+impl History {
+    fn patience(self, holds_up_others: bool) -> Patience {
+        let max_delay = holds_up_others.then(|| MAX_DELAY / 4_u32.saturating_pow(self.stalls).min(32));
+        Patience { tries: if self.set_aside > 0 { 2 } else { MAX_TRIES }, max_delay }
+    }
 }
 
 /// How the first step stands.
 enum First {
     NeedsNothing,
-    Waiting,
+    /// With its last failure, if that is more than a hiccup.
+    Waiting(Option<String>),
     Delivers(Delivery),
     Fails(Failure),
 }
@@ -182,15 +207,15 @@ impl Batch {
     }
 
     /// Starts as many downloads as may run, and drops those that may not.
-    fn plan(&mut self, cx: &Context<'_>, streak: u32) -> Result<()> {
+    fn plan(&mut self, cx: &Context<'_>, history: History) -> Result<()> {
         let mut window = window(cx, self.finished, cx.output.now - self.started);
         if window == 1 {
             while self.downloads.len() > 1 {
                 let (dropped, _) = self.downloads.pop_back().expect("there is one");
                 self.planned = self.steps.partition_point(|step| step.position < dropped.position);
             }
-        } else if streak > 0 {
-            window = MAX_DOWNLOADS;
+        } else if history.set_aside > 0 {
+            window = window.max(widest_window(cx));
         }
         while self.downloads.len() < window
             && let Some(step) = self.steps.get(self.planned)
@@ -205,18 +230,18 @@ impl Batch {
         Ok(())
     }
 
-    fn poll_first(&mut self, cx: &mut Context<'_>, step: &Step, streak: u32) -> First {
+    fn poll_first(&mut self, cx: &mut Context<'_>, step: &Step, history: History) -> First {
         let Some((_, download)) =
             self.downloads.front_mut().filter(|(of, _)| of.position == step.position)
         else {
             return First::NeedsNothing;
         };
-        if download.promote(cx, streak > 0) {
+        if download.promote(cx, history.stalls > 0) {
             self.turn_started = cx.output.now;
         }
         let holds_up_others = cx.chain.cursor.tip != Some(step.cid);
         let count = download.count;
-        download.poll(cx, patience(streak, holds_up_others));
+        download.poll(cx, history.patience(holds_up_others));
         if holds_up_others
             && download.count > count
             && cx.output.now >= self.turn_started + MAX_TURN
@@ -225,7 +250,7 @@ impl Batch {
             download.set_aside(Failure { kind: FailureKind::Other, message });
         }
         match download.next() {
-            None => First::Waiting,
+            None => First::Waiting(download.repeated_failure().map(|it| it.message.clone())),
             Some(Ok(delivery)) => First::Delivers(delivery),
             Some(Err(failure)) => First::Fails(failure),
         }

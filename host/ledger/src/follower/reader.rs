@@ -15,9 +15,6 @@ const BATCH_STEPS: usize = 512;
 const BATCH_BYTES: usize = 256 << 10;
 const BATCH_TIME: Duration = Duration::from_secs(1);
 
-/// Reading past an advertisement that is not served costs a pass later, so it gets more tries.
-pub(super) const AD_TRIES: u32 = 4;
-
 pub(super) struct Steps {
     pub(super) all: Vec<Step>,
     bytes: usize,

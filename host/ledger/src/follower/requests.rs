@@ -13,7 +13,7 @@ use super::protocol::{
 use super::view::View;
 
 /// A longer `Retry-After` is cut to this.
-const MAX_PAUSE: Duration = Duration::from_secs(3600);
+pub(super) const MAX_PAUSE: Duration = Duration::from_secs(3600);
 /// A probe that takes this long gives way to one for the head.
 const PROBE_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -97,7 +97,13 @@ impl Requests {
                     self.block_bytes = Some(entries.bytes.max(self.block_bytes.unwrap_or(0) / 2));
                 }
             }
-            Err(Failure { kind: FailureKind::RetryAfter(wait), .. }) if call.is_to_publisher => {
+            // If the whole publisher is unavailable, the probe that follows says so.
+            Err(Failure { kind: FailureKind::Unavailable(_), .. })
+                if matches!(call.request.resource, Resource::Entries(_)) => {}
+            Err(Failure {
+                kind: FailureKind::RetryAfter(wait) | FailureKind::Unavailable(wait),
+                ..
+            }) if call.is_to_publisher => {
                 let (addrs, until) =
                     (call.request.sources[0].addrs.clone(), now + MAX_PAUSE.min(*wait));
                 let pause = &mut self.pauses[usize::from(call.is_background)];
@@ -201,7 +207,13 @@ impl Requests {
 
     fn send_probe(&mut self, first: u64, resource: Resource, view: &View, output: &mut Output) {
         let sources = view.sources.clone();
-        let request = Request { resource, sources, is_search: false, is_ahead: false };
+        let request = Request {
+            resource,
+            sources,
+            is_search: false,
+            stranger_patience: None,
+            is_ahead: false,
+        };
         let tip_deadline = (resource != Resource::Head).then(|| output.now + PROBE_PATIENCE);
         tip_deadline.inspect(|deadline| _ = output.has_come(*deadline));
         let ticket = self.send(request, false, view, output);

@@ -4,10 +4,10 @@ use std::task::Poll;
 
 use super::ancestry::Ancestry;
 use super::context::Context;
-use super::fetch::{FetchError, MAX_DELAY, Patience};
+use super::fetch::{FetchError, MAX_DELAY, MAX_TRIES, Patience};
 use super::output::Backoff;
 use super::protocol::{Event, Failure};
-use super::reader::{AD_TRIES, Reader};
+use super::reader::Reader;
 use crate::Result;
 use crate::rules::Next;
 use crate::state::{Chain, Ending, Step, Walk};
@@ -86,7 +86,7 @@ impl Walker {
                 }
             }
             let at = walk.at.expect("a walk ends at the start");
-            match reader.poll(cx, at, Patience { tries: AD_TRIES, max_delay: Some(MAX_DELAY) }) {
+            match reader.poll(cx, at, Patience { tries: MAX_TRIES, max_delay: Some(MAX_DELAY) }) {
                 Poll::Pending => return Ok(Poll::Pending),
                 Poll::Ready(Ok(block)) => {
                     self.backoff.clear();

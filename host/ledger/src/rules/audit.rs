@@ -5,12 +5,12 @@ use itertools::Itertools;
 use super::notes::{confirmations, context_note, provider_note};
 use super::{Applied, Rejected};
 use crate::schema::{decode, keys};
-use crate::state::{AdCount, Author, Chain, Purpose, Stretch, Value};
+use crate::state::{AdCount, Author, Chain, Value};
 use crate::txn::{BATCH_RECORDS, Typed};
 use crate::{Records, Result, Txn, ValueId};
 
 impl Chain {
-    /// The pass has read every advertisement that anything is held from.
+    /// The pass has come to the start of the chain, or to its floor.
     pub(super) fn begin_sweep(&mut self) {
         let pass = self.backfill.pass.as_mut().expect("a pass is under way");
         pass.sweeping = Some(ValueId::default());
@@ -29,7 +29,8 @@ impl Txn<'_> {
         let batch: Vec<_> = batch.try_collect()?;
         for (key, bytes) in &batch {
             let value: Value = decode(bytes)?;
-            if value.chain == chain.number {
+            // The gaps of a handoff lie before the floor, where only a whole pass has been.
+            if value.chain == chain.number && (is_whole || value.segment.is_some()) {
                 self.sweep_value(chain, keys::id_of_value(key), &value, is_frozen)?;
             }
         }
@@ -62,15 +63,12 @@ impl Txn<'_> {
             AdCount::Unknown => found == 0,
             AdCount::Shared => false,
         };
-        // Postings cannot be told apart. Those that belong must be fetched again, which a frozen
-        // chain cannot do.
-        if has_orphan && (found == 0 || !is_frozen) {
-            self.remove_value(chain, id, value)?;
-            if found > 0 {
-                chain.backfill.add(Stretch::whole_chain(Purpose::Read));
-            }
+        match has_orphan {
+            true if found == 0 => self.remove_value(chain, id, value),
+            // A frozen chain could not fetch what belongs.
+            true if !is_frozen => self.fetch_again(chain, id, value),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     fn sweep_provider(&mut self, chain: &Chain, author: Author) -> Result<()> {

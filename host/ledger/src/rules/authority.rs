@@ -64,7 +64,7 @@ pub(super) fn may_be_replayed(
     let Some(own) = signers_chain(records, chain, ad)? else { return Ok(false) };
     let on_own = receipt(records, own.number, step.cid)?;
     if on_own.is_applied {
-        return Ok(on_own.value.is_none());
+        return on_own.value.map_or(Ok(true), |value| Ok(!records.exists(value)?));
     }
     // A signature covers the link back, so a new one shows itself by what it follows.
     let follows_known = match step.previous {

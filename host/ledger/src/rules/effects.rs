@@ -45,12 +45,18 @@ impl Txn<'_> {
         };
         if let Ok(ad) = &step.ad {
             let application = Application { step, order, is_frozen: self.is_frozen(chain)? };
-            match verdict {
-                Verdict::Ignore(_) => {}
-                Verdict::UpdateProvider(_) => self.take_effect(chain, ad, application, false)?,
-                _ => self.take_effect(chain, ad, application, true)?,
+            let filed = filed(self, chain, ad)?;
+            if !matches!(verdict, Verdict::Ignore(_)) {
+                let touches_context = !matches!(verdict, Verdict::UpdateProvider(_));
+                self.take_effect(chain, (ad, &filed), application, touches_context)?;
             }
-            self.take_notes(chain, ad, value)?;
+            if chain.backfill.pass.is_some() {
+                value.into_iter().try_for_each(|value| self.confirm(chain, value))?;
+                self.take_notes(chain, ad)?;
+                if filed.author != ad.author {
+                    self.take_notes(chain, &filed)?;
+                }
+            }
         }
 
         let outcome = match (verdict, bound) {
@@ -96,21 +102,20 @@ impl Txn<'_> {
     fn take_effect(
         &mut self,
         chain: &mut Chain,
-        ad: &Ad,
+        (ad, filed): (&Ad, &Ad),
         application: Application<'_>,
         touches_context: bool,
     ) -> Result<()> {
-        let filed = filed(self, chain, ad)?;
         let is_newest =
             application.order == Order::Newest || !provider_note(self, chain, ad.author)?.has_ad;
         if is_news(self, chain, application.step, ad)? {
             self.update_provider(chain, ad, application, is_newest)?;
         }
         if filed.author != ad.author {
-            self.update_provider(chain, &filed, application, is_newest)?;
+            self.update_provider(chain, filed, application, is_newest)?;
         }
         if touches_context {
-            self.update_context(chain, &filed, application)?;
+            self.update_context(chain, filed, application)?;
             for copy in for_copies(self, chain, ad)? {
                 self.update_context(chain, &copy, application)?;
             }

@@ -9,7 +9,7 @@ use super::{Applied, Rejected, require};
 use crate::schema::keys;
 use crate::state::{Chain, Frontier, Gap, Miss, Outcome, Retry};
 use crate::txn::{Typed, receipt};
-use crate::{Keys, Postings, Result, Txn, ValueId};
+use crate::{Keys, Postings, Result, Time, Txn, ValueId};
 
 /// The next part of a download.
 pub(crate) struct Delivery {
@@ -26,7 +26,8 @@ pub(crate) enum End {
     Whole,
     /// A block is what its CID names, and will never be of use.
     Malformed(String),
-    SetAside(Miss),
+    /// With the seconds for which the publisher asks not to be asked for it.
+    SetAside(Miss, Time),
 }
 
 impl Delivery {
@@ -84,9 +85,9 @@ impl Txn<'_> {
         match end {
             End::Whole => Outcome::Indexed,
             End::Malformed(reason) => Outcome::Skipped(reason),
-            End::SetAside(miss) => {
+            End::SetAside(miss, wait) => {
                 chain.gaps.last_reason = Some(format!("advertisement {}: {}", gap.ad, miss.reason));
-                (gap.retry, gap.miss) = (gap.retry.after_failure(self.now), Some(miss));
+                (gap.retry, gap.miss) = (gap.retry.after_failure(self.now + wait), Some(miss));
                 self.open_gap(chain, gap)
             }
         }

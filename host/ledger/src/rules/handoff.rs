@@ -9,6 +9,7 @@ use usher_ipni::{Addr, Cid, PeerId, Rate};
 
 use super::Refusal;
 use super::control::Answer;
+use super::place::has_reached_resume_point;
 use crate::query::describe;
 use crate::schema::keys;
 use crate::state::{
@@ -121,9 +122,15 @@ impl HandoffState {
             self.resync = true;
             return Ok(());
         }
-        let gaps: Vec<Gap> = records.read_all(keys::gaps(chain.number)).try_collect()?;
-        for gaps in gaps.chunk_by(|one, next| one.value == next.value) {
-            let Some(value) = records.read(keys::value(gaps[0].value))? else { continue };
+        // Its gaps have yet to meet the advertisements between its head and a point that it took over.
+        if chain.gaps.count > 0 && !has_reached_resume_point(records, chain)? {
+            let until = to_wire(chain.cursor.head.map(Point::at).as_slice());
+            self.stretches.push(WireStretch { from: None, until, index: false });
+        }
+        let gaps = records.read_all(keys::gaps(chain.number));
+        let gaps: Vec<_> = gaps.map_ok(|gap| (gap.value, (gap.ad, gap.first))).try_collect()?;
+        for gaps in gaps.chunk_by(|one, next| one.0 == next.0) {
+            let Some(value) = records.read(keys::value(gaps[0].0))? else { continue };
             let provider = AddrInfo { id: value.author.provider, addrs: Vec::new() };
             self.gaps.push(WireGaps {
                 signer: value.author.signer(),
@@ -132,7 +139,7 @@ impl HandoffState {
                     metadata: value.metadata,
                     provider,
                 },
-                ads: gaps.iter().map(|gap| (gap.ad, gap.first)).collect(),
+                ads: gaps.iter().map(|(_, ad)| *ad).collect(),
             });
         }
         Ok(())

@@ -35,7 +35,8 @@ use crate::{Error, Result, Txn};
 /// Something that a [`Follower`](crate::Follower) wants recorded.
 pub struct Change {
     publisher: PeerId,
-    epoch: u64,
+    /// The chain's number and epoch. One that is deleted and made again has a new number.
+    planned_for: (u64, u64),
     make: Box<Make>,
 }
 
@@ -57,7 +58,11 @@ impl Change {
         chain: &Chain,
         make: impl FnOnce(&mut Txn<'_>, &mut Chain) -> Applied + Send + Sync + 'static,
     ) -> Self {
-        Self { publisher: chain.publisher, epoch: chain.epoch, make: Box::new(make) }
+        Self {
+            publisher: chain.publisher,
+            planned_for: (chain.number, chain.epoch),
+            make: Box::new(make),
+        }
     }
 }
 
@@ -65,7 +70,9 @@ impl Txn<'_> {
     /// Makes a change, unless it has become stale.
     pub fn apply(&mut self, change: Change) -> Result<std::result::Result<(), Stale>> {
         let chain = self.read(keys::chain(change.publisher))?;
-        let Some(mut chain) = chain.filter(|chain| chain.epoch == change.epoch) else {
+        let Some(mut chain) =
+            chain.filter(|chain| (chain.number, chain.epoch) == change.planned_for)
+        else {
             return Ok(Err(Stale));
         };
         match (change.make)(self, &mut chain) {

@@ -2,6 +2,7 @@
 //!
 //! They are those that it has read, and those that the queue has applied since it began.
 
+use super::authority::filed;
 use crate::schema::keys;
 use crate::state::{Ad, Author, Chain, ContextNote, ProviderNote};
 use crate::txn::Typed;
@@ -31,41 +32,40 @@ pub(super) fn confirmations(records: &dyn Records, chain: &Chain, value: ValueId
     Ok(records.read(keys::value_note(chain.number, value))?.unwrap_or_default())
 }
 
-/// `ad`, less all that a later advertisement has overruled, and with the latest metadata.
-pub(super) fn remainder(records: &dyn Records, chain: &Chain, mut ad: Ad) -> Result<Ad> {
-    let provider = provider_note(records, chain, ad.author)?;
-    let context = context_note(records, chain, ad.author, &ad.context)?;
-    if provider.has_addrs {
-        ad.addrs.clear();
+/// `ad`, less all that a later advertisement has overruled, and with the latest metadata. It also
+/// says whether its context is removed later.
+pub(super) fn remainder(records: &dyn Records, chain: &Chain, mut ad: Ad) -> Result<(Ad, bool)> {
+    let filer = filed(records, chain, &ad)?.author;
+    let context = context_note(records, chain, filer, &ad.context)?;
+    let is_removed = context.is_removed && !ad.is_removal;
+    let mut is_overruled = !ad.context.is_empty() && (context.has_extension || is_removed);
+    for author in [ad.author, filer] {
+        let provider = provider_note(records, chain, author)?;
+        is_overruled |= ad.context.is_empty() && provider.has_chain_wide;
+        if provider.has_addrs {
+            ad.addrs.clear();
+        }
     }
-    if if ad.context.is_empty() { provider.has_chain_wide } else { context.has_extension } {
-        ad.extension = None;
-    }
+    ad.extension.take_if(|_| is_overruled);
     if let Some(metadata) = context.metadata.filter(|_| !ad.metadata.is_empty()) {
         ad.metadata = metadata;
     }
-    Ok(ad)
+    Ok((ad, is_removed))
 }
 
 impl Txn<'_> {
-    /// Notes what `ad` has decided, and that its entries are in `value`, if a pass is under way.
-    pub(super) fn take_notes(
-        &mut self,
-        chain: &Chain,
-        ad: &Ad,
-        value: Option<ValueId>,
-    ) -> Result<()> {
-        if chain.backfill.pass.is_none() {
-            return Ok(());
-        }
+    /// Notes that the pass has found one more of the advertisements that added to `value`.
+    pub(super) fn confirm(&mut self, chain: &Chain, value: ValueId) -> Result<()> {
+        self.update(keys::value_note(chain.number, value), |count| *count += 1)
+    }
+
+    /// Notes what `ad` has decided for its author.
+    pub(super) fn take_notes(&mut self, chain: &Chain, ad: &Ad) -> Result<()> {
         self.update(keys::provider_note(chain.number, ad.author), |note| {
             note.has_ad = true;
             note.has_addrs |= !ad.addrs.is_empty();
             note.has_chain_wide |= ad.chain_wide().is_some();
         })?;
-        if let Some(value) = value {
-            self.update(keys::value_note(chain.number, value), |count| *count += 1)?;
-        }
         for author in ad.removes(chain.publisher) {
             self.update(keys::context_note(self, chain.number, author, &ad.context), |note| {
                 note.is_removed = true;

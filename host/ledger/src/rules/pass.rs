@@ -3,10 +3,10 @@
 use usher_ipni::Cid;
 
 use super::effects::Order;
-use super::notes::{context_note, remainder};
+use super::notes::remainder;
 use super::verdict::{Circumstances, Verdict, judge};
 use super::{Applied, Rejected, require};
-use crate::schema::keys;
+use crate::schema::{keys, v1};
 use crate::state::{
     Blocked, Chain, Gap, Outcome, Pass, Point, Purpose, Receipt, Stage, Step, Stretch,
 };
@@ -180,18 +180,15 @@ impl Txn<'_> {
         let mut is_removed_later = false;
         match step.ad {
             Ok(ad) => {
-                is_removed_later =
-                    !ad.is_removal && context_note(self, chain, ad.author, &ad.context)?.is_removed;
-                let mut ad = remainder(self, chain, ad)?;
-                // It must not look as if the context had extended providers after its removal.
-                ad.extension.take_if(|_| is_removed_later && !ad.context.is_empty());
-                step.ad = Ok(ad);
+                let rest;
+                (rest, is_removed_later) = remainder(self, chain, ad)?;
+                step.ad = Ok(rest);
             }
             // The operator's rules have changed since it was indexed.
             Err(_) => chain.cursor.has_diverged |= receipt.outcome == Some(Outcome::Indexed),
         }
         if is_removed_later && !is_frozen {
-            self.drop_if_held(chain, step.cid, &receipt)?;
+            self.drop_if_held(chain, &receipt)?;
         }
         self.reopen_cut(chain, &step, &receipt)?;
 
@@ -212,13 +209,11 @@ impl Txn<'_> {
     }
 
     /// A value has outlived the removal of `ad`, because a later advertisement added to it too.
-    /// Postings cannot be told apart, so it goes, and the next pass fetches the later ones again.
-    fn drop_if_held(&mut self, chain: &mut Chain, ad: Cid, receipt: &Receipt) -> Result<()> {
+    fn drop_if_held(&mut self, chain: &mut Chain, receipt: &Receipt) -> Result<()> {
         if let Some(id) = receipt.value
             && let Some(value) = self.read(keys::value(id))?.filter(|it| it.chain == chain.number)
         {
-            self.remove_value(chain, id, &value)?;
-            chain.backfill.add(Stretch::new(Purpose::Read, None, vec![Point::at(ad)]));
+            self.fetch_again(chain, id, &value)?;
         }
         Ok(())
     }
@@ -226,7 +221,7 @@ impl Txn<'_> {
     /// Before the upgrade, a chain was taken to start after an advertisement that was unreadable.
     fn reopen_cut(&mut self, chain: &mut Chain, step: &Step, receipt: &Receipt) -> Result<()> {
         if let Some(Outcome::SkippedBeforeUpgrade(reason)) = &receipt.outcome
-            && !reason.contains("entries")
+            && v1::may_have_cut_chain(reason)
             && let Some(previous) = step.previous
             && !crate::txn::receipt(self, chain.number, previous)?.is_applied
         {

@@ -76,6 +76,14 @@ pub(super) fn holds_nothing(records: &dyn Records, chain: &Chain) -> Result<bool
         && records.read(keys::held(chain.number))?.unwrap_or_default() == 0)
 }
 
+pub(super) fn has_reached_resume_point(records: &dyn Records, chain: &Chain) -> Result<bool> {
+    let mut has_reached = chain.cursor.head.is_some();
+    for ad in chain.cursor.resume.iter().filter_map(|point| point.ad) {
+        has_reached &= receipt(records, chain.number, ad)?.is_applied;
+    }
+    Ok(has_reached)
+}
+
 impl Txn<'_> {
     /// Voids the work in hand, which was planned for another resume point or order, and has the
     /// chain walked again.
@@ -112,11 +120,7 @@ impl Txn<'_> {
                 return Ok(());
             }
         }
-        let mut is_behind_head = chain.cursor.head.is_some();
-        for ad in chain.cursor.resume.iter().filter_map(|point| point.ad) {
-            is_behind_head &= receipt(self, chain.number, ad)?.is_applied;
-        }
-        if !is_behind_head {
+        if !has_reached_resume_point(self, chain)? {
             chain.cursor.seeks_resume = !chain.cursor.resume.is_empty();
         } else if !is_frozen {
             chain.catch_up();

@@ -4,7 +4,7 @@ use usher_ipni::Addr;
 
 use super::authority::filed;
 use crate::schema::keys;
-use crate::state::{Ad, AdCount, Author, Chain, Gap, Provider, Receipt, Value};
+use crate::state::{Ad, AdCount, Author, Chain, Gap, Provider, Purpose, Receipt, Stretch, Value};
 use crate::txn::{Typed, values_of};
 use crate::{Postings, Records, Result, Txn, ValueId};
 
@@ -97,9 +97,7 @@ impl Txn<'_> {
             }
         }
         self.delete(keys::value(id));
-        if value.chain != chain.number || value.ads == AdCount::Shared {
-            self.put(keys::withdrawn(id), &true);
-        }
+
         chain.queue.partial.take_if(|partial| partial.value == id);
         if chain.gaps.count > 0 {
             let gaps: Result<Vec<_>> = self.read_all(keys::gaps_of(chain.number, id)).collect();
@@ -115,6 +113,19 @@ impl Txn<'_> {
             node.live -= multihashes;
             node.dead += multihashes;
         })
+    }
+
+    /// Removes a value that has postings of both kinds, as they cannot be told apart. The next pass
+    /// fetches those that belong.
+    pub(super) fn fetch_again(
+        &mut self,
+        chain: &mut Chain,
+        id: ValueId,
+        value: &Value,
+    ) -> Result<()> {
+        self.put(keys::refetched(id), &true);
+        chain.backfill.add(Stretch::whole_chain(Purpose::Read));
+        self.remove_value(chain, id, value)
     }
 
     /// Forgets removed values once the store has dropped their postings.

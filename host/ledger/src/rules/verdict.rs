@@ -36,7 +36,7 @@ pub(super) struct Circumstances {
 enum Holding {
     Never,
     Held(ValueId),
-    /// Another chain with a right to has removed them.
+    /// A removal with the provider's signature may have taken them, on this chain or another.
     Withdrawn,
     /// They fell to a removal that this chain does not have after all.
     Lost,
@@ -68,10 +68,17 @@ pub(super) fn judge(
     }
 
     let is_owed = is_owed || matches!(receipt.outcome, Some(Outcome::SkippedBeforeUpgrade(_)));
-    let left_out = match (is_frozen, is_owed) {
-        (true, _) => Some(Outcome::Passed),
-        (false, false) => Some(Outcome::Covered),
-        (false, true) => None,
+    let left_out = if is_frozen {
+        Some(Outcome::Passed)
+    } else if !is_owed {
+        Some(Outcome::Covered)
+    } else if may_be_replayed(records, chain, step, ad)? {
+        // Even one with no entries is skipped, or it would vouch for those that follow it.
+        let reason =
+            "it may be a replay from a part of its signer's chain that is not indexed here";
+        Some(skipped(reason))
+    } else {
+        None
     };
     if is_removed_later {
         return Ok(Verdict::UpdateProvider(left_out.unwrap_or(Outcome::Removed)));
@@ -89,26 +96,23 @@ pub(super) fn judge(
         // A frozen chain cannot fetch them again, but the loss must show in its coverage.
         (Holding::Lost, _) if !is_frozen || receipt.is_applied => Verdict::Index(first),
         (_, Some(outcome)) => Verdict::Update(outcome),
-        _ if may_be_replayed(records, chain, step, ad)? => Verdict::Update(skipped(
-            "it may be a replay from a part of its signer's own chain that is not indexed here",
-        )),
-        _ => Verdict::Index(first),
+        (_, None) => Verdict::Index(first),
     })
 }
 
 fn holding(records: &dyn Records, chain: &Chain, ad: &Ad, receipt: &Receipt) -> Result<Holding> {
+    let is_carried = ad.author.signer() != chain.publisher;
+    // The gap of a handoff can fall to an older removal, before its own advertisement is applied.
+    let gone = if is_carried && receipt.is_applied { Holding::Withdrawn } else { Holding::Lost };
     Ok(match (receipt.value, &receipt.outcome) {
         (Some(value), _) if records.exists(value)? => Holding::Held(value),
-        (Some(value), _) if records.read(keys::withdrawn(value))?.is_some() => Holding::Withdrawn,
-        (Some(_), _) | (None, Some(Outcome::Removed)) => Holding::Lost,
+        (Some(value), _) if records.read(keys::refetched(value))?.is_some() => Holding::Lost,
+        (Some(_), _) | (None, Some(Outcome::Removed)) => gone,
         // Format 1 had one value to a context, and did not name it in receipts.
         (None, Some(Outcome::Indexed)) if ad.entries.is_some() => {
             let values = values_of(records, filed(records, chain, ad)?.author, &ad.context)?;
-            match values.iter().find(|(_, value)| !matches!(value.ads, AdCount::Exactly(_))) {
-                Some((value, _)) => Holding::Held(*value),
-                None if ad.author.signer() == chain.publisher => Holding::Lost,
-                None => Holding::Withdrawn,
-            }
+            let uncounted = values.iter().find(|(_, it)| !matches!(it.ads, AdCount::Exactly(_)));
+            uncounted.map_or(gone, |(value, _)| Holding::Held(*value))
         }
         (None, _) => Holding::Never,
     })

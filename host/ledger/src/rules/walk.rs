@@ -12,7 +12,7 @@ use crate::state::{
     Walk,
 };
 use crate::txn::{BATCH_RECORDS, Typed, receipt};
-use crate::{Records, Result, Settings, Txn};
+use crate::{Records, Result, Settings, Time, Txn};
 
 /// For providers beyond these, addresses are simply applied in order.
 const MAX_NEWEST_ADDRS: usize = 32;
@@ -33,12 +33,16 @@ impl Walk {
         chain: &Chain,
         mut tip: Cid,
         is_vouched: bool,
+        now: Time,
     ) -> Result<Option<Self>> {
         let Chain { cursor, news, .. } = chain;
         if cursor.tip == Some(tip) || receipt(records, chain.number, tip)?.is_known() {
-            // Anyone can replay an old head, so only a resync steps back to one.
-            let is_believed =
-                news.head_answered < news.resync_asked || cursor.rewound_from == Some(tip);
+            // Anyone can replay an old head, so only a resync steps back to one: not on the word of
+            // a new address, nor where what it then removes could not be fetched again.
+            let is_believed = cursor.rewound_from == Some(tip)
+                || (news.head_answered < news.resync_asked
+                    && !chain.addresses.has_moved(now)
+                    && !records.is_frozen(chain)?);
             let moves = is_believed && cursor.tip != Some(tip);
             if !is_vouched || !(moves || cursor.seeks_resume) {
                 return Ok(None);
@@ -140,7 +144,7 @@ impl Walk {
     }
 
     /// Whether its tip could be an old one, announced late or replayed.
-    fn needs_signed_head(&self, chain: &Chain, ending: &Ending) -> bool {
+    fn needs_signed_head(&self, chain: &Chain, ending: &Ending, now: Time) -> bool {
         let is_first = chain.cursor.tip.is_none() && !chain.has_place();
         let has_passed_points = !chain.cursor.seeks_resume || self.is_behind(chain);
         let leads_on = match ending {
@@ -149,7 +153,9 @@ impl Walk {
             Ending::Fork => false,
             Ending::Depth | Ending::Full | Ending::Unserved(_) => !chain.has_unread_parts(),
         };
-        !(self.is_vouched || is_first || leads_on)
+        // A relay can serve an old signed head, so the addresses before it have a say.
+        let may_be_replayed = chain.has_unread_parts() && chain.addresses.has_moved(now);
+        !(is_first || leads_on || (self.is_vouched && !may_be_replayed))
     }
 }
 
@@ -176,7 +182,8 @@ impl Txn<'_> {
             self.enqueue(chain, &step)?;
         }
         (chain.queue.last_walk, chain.news.depth) = (walk.number, None);
-        let is_sure = walk.ending.as_ref().is_some_and(|end| !walk.needs_signed_head(chain, end));
+        let is_sure =
+            walk.ending.as_ref().is_some_and(|end| !walk.needs_signed_head(chain, end, self.now));
         let is_sure = is_sure && !walk.needs_check(chain);
         chain.queue.walk = Some(walk);
         if is_sure { self.accept_walk(chain) } else { Ok(()) }
@@ -217,7 +224,7 @@ impl Txn<'_> {
             ..Stretch::new(purpose, walk.at, until)
         };
         match &ending {
-            Ending::Place | Ending::Fork if missed_points && !is_frozen => chain.catch_up(),
+            Ending::Place | Ending::Fork if missed_points => chain.catch_up(),
             Ending::Place | Ending::Fork | Ending::Start | Ending::Frozen => {}
             Ending::Depth => chain.give_up(),
             Ending::Full | Ending::Unserved(_) if missed_points => {

@@ -175,8 +175,8 @@ pub(crate) fn tombstone(id: ValueId) -> Key<(ValueId, u64)> {
     tombstones().number(id.0)
 }
 
-/// A value that was removed by another chain than one that had added to it.
-pub(crate) fn withdrawn(id: ValueId) -> Key<bool> {
+/// A value that no advertisement removed, and whose entries are to be fetched again.
+pub(crate) fn refetched(id: ValueId) -> Key<bool> {
     Key::of(b'W').number(id.0)
 }
 

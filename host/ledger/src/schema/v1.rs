@@ -17,6 +17,12 @@ pub(super) fn read_receipt(input: &mut &[u8]) -> Result<Receipt> {
     Ok(Receipt { is_applied: outcome.is_some(), outcome, ..Receipt::default() })
 }
 
+/// Whether an advertisement that was skipped for `reason` may have been unreadable. Version 1 kept
+/// only the text, and all its other reasons speak of entries.
+pub(crate) fn may_have_cut_chain(reason: &str) -> bool {
+    !reason.contains("entries")
+}
+
 pub(crate) struct Chain {
     pub(crate) publisher: PeerId,
     pub(crate) number: u64,

@@ -8,7 +8,7 @@ use usher_ipni::Cid;
 use super::{Point, Retry};
 use crate::{Time, ValueId};
 
-/// More than this many become one that spans the whole chain.
+/// More than this many become one for each purpose, which spans the whole chain.
 const MAX_STRETCHES: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -104,7 +104,7 @@ pub(crate) struct ProviderNote {
 
 impl Stretch {
     pub(crate) fn new(purpose: Purpose, from: Option<Cid>, until: Vec<Point>) -> Self {
-        let is_read = matches!(purpose, Purpose::CatchUp | Purpose::Upgrade);
+        let is_read = purpose == Purpose::Upgrade;
         Self { from, until, depth: None, purpose, is_read, stage: Stage::Waiting, blocked: None }
     }
 
@@ -139,8 +139,13 @@ impl Backfill {
         self.stretches.push(stretch);
         self.drop_repeats();
         if self.stretches.len() > MAX_STRETCHES {
-            self.pass = None;
-            self.stretches = vec![Stretch::whole_chain(Purpose::Index)];
+            self.restart();
+            for stretch in &mut self.stretches {
+                if matches!(stretch.purpose, Purpose::Read | Purpose::Index) {
+                    *stretch = Stretch::whole_chain(stretch.purpose);
+                }
+            }
+            self.drop_repeats();
         }
     }
 

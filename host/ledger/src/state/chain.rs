@@ -189,6 +189,14 @@ impl Chain {
         self.cursor.head.is_some() || !self.cursor.resume.is_empty()
     }
 
+    /// Whether its publisher is to be polled at every round. Go's assigner stops forwarding to
+    /// some holders after a handoff, and a head that a resync stepped back to may have been stale.
+    pub fn needs_frequent_polls(&self, node: &Node) -> bool {
+        self.frozen_since(node).is_some()
+            || self.terms.is_some_and(|terms| terms.continued.is_some())
+            || self.cursor.rewound_from.is_some()
+    }
+
     /// For how many seconds nothing new has been applied.
     pub fn quiet_for(&self, now: Time) -> u64 {
         now.saturating_sub(self.cursor.head_time)

@@ -54,12 +54,24 @@ impl AddressBook {
     }
 
     /// Where to fetch blocks from. Anyone who relays the chain becomes its address, so the
-    /// addresses before must fail too for a block to count as not served.
+    /// addresses before are asked for what that one does not give.
     pub(crate) fn known(&self, now: Time) -> Vec<Source> {
         let former = self.former.iter().filter(|former| former.is_recent(now));
         let former = former.filter(|former| former.source.addrs != self.current.addrs);
         let sources = [&self.current].into_iter().chain(former.map(|former| &former.source));
         sources.flat_map(Source::split).collect()
+    }
+
+    /// Whether a relay may have taken the place of an address that still answers.
+    pub(crate) fn has_moved(&self, now: Time) -> bool {
+        self.former.iter().any(|it| it.is_recent(now) && it.source.addrs != self.current.addrs)
+    }
+
+    /// Where to check what the current address says: at those before it, oldest first.
+    pub(crate) fn witnesses(&self, now: Time) -> Vec<Source> {
+        let mut sources = self.known(now);
+        sources.rotate_left(self.current.split().len());
+        sources
     }
 
     /// Where to look for news, best first and never nowhere. A publisher that still lists its

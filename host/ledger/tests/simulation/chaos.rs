@@ -18,13 +18,14 @@ use crate::publisher::{Fault, Faults, Publisher, Shape};
 use crate::world::{INDEXERS, Sabotage, World};
 
 const CONTEXTS: [&str; 4] = ["", "a", "b", "c"];
-const FAULTS: [Fault; 6] = [
+const FAULTS: [Fault; 7] = [
     Fault::NotFound,
     Fault::Error,
     Fault::Error,
     Fault::Hang,
     Fault::Slow(40),
     Fault::RetryAfter(20),
+    Fault::Unavailable(60),
 ];
 /// The longest wait for a retry, and time for what follows from it.
 const SETTLING: Duration = Duration::from_secs(27 * 3600);

@@ -52,6 +52,7 @@ pub(crate) enum Fault {
     /// It is served after this many seconds.
     Slow(u64),
     RetryAfter(u64),
+    Unavailable(u64),
 }
 
 #[derive(Default)]
@@ -174,6 +175,10 @@ impl Publisher {
             Some(Fault::NotFound) => (fail(FailureKind::Absent, "404"), Duration::ZERO),
             Some(Fault::Error) => (fail(FailureKind::Other, "500"), Duration::ZERO),
             Some(Fault::Hang) => (fail(FailureKind::Timeout, "silence"), TIMEOUT),
+            Some(Fault::Unavailable(seconds)) => (
+                fail(FailureKind::Unavailable(Duration::from_secs(seconds)), "503"),
+                Duration::ZERO,
+            ),
             Some(Fault::RetryAfter(seconds)) => {
                 (fail(FailureKind::RetryAfter(Duration::from_secs(seconds)), "429"), Duration::ZERO)
             }

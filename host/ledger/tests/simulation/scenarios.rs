@@ -69,7 +69,8 @@ fn what_is_not_served_holds_up_nothing_for_30_seconds() {
         let mut world = World::simple();
         let old = world.add("old");
         world.sync_for(1);
-        let unserved = world.add_many(failing, 1);
+        let ads = world.add_many(2 * failing, 1);
+        let unserved = ads.into_iter().step_by(2).collect_vec();
         unserved.iter().for_each(|ad| world.spoil(ad.block(0), fault));
         let later = world.add("later");
         world.publishers[0].remove("old");
@@ -184,6 +185,49 @@ fn nothing_is_asked_for_until_retry_after_has_passed() {
     assert_eq!(world.publishers[0].requests.len(), asked);
     world.run_seconds(3);
     assert!(ads.iter().all(|ad| world.holds(ad)));
+}
+
+#[test]
+fn a_long_wait_for_one_block_is_kept_and_holds_up_no_other() {
+    let mut world = World::simple();
+    let ads = world.add_many(3, 1);
+    world.spoil(ads[0].block(0), Fault::Unavailable(HOUR));
+    world.sync_for(1);
+    assert!(world.holds(&ads[2]));
+    world.heal();
+    world.sync_for(HOUR - 2);
+    assert_eq!(world.fetches(ads[0].block(0)), 1);
+    world.run_seconds(4);
+    assert!(world.holds(&ads[0]));
+}
+
+#[test]
+fn a_resync_that_cannot_read_past_a_handoff_keeps_the_gaps_that_came_with_it() {
+    let mut world = World::simple();
+    let ads = world.add_many(2, 1);
+    world.spoil(ads[0].block(0), Fault::Error);
+    world.sync_for(5);
+    world.hand_off(0, 1);
+    world.heal();
+    world.add("after");
+    world.sync_for(10);
+    world.spoil(ads[1].itself(), Fault::NotFound);
+    world.resync((1, 0));
+    world.run_seconds(10);
+    assert!(world.holds(&ads[0]) && !world.coverage(0).resyncing);
+}
+
+#[test]
+fn an_inherited_chain_with_no_head_goes_on_past_an_ad_marked_as_processed() {
+    let mut world = World::simple();
+    world.add("before");
+    world.sync_for(1);
+    world.spoil(Resource::Head, Fault::NotFound);
+    world.hand_off(0, 1);
+    let ads = world.add_many(3, 1);
+    world.command((1, 0), |txn, id| txn.mark_processed(id, ads[1].cid)).unwrap();
+    world.sync_for(30);
+    assert!(world.holds(&ads[2]));
 }
 
 #[test]
@@ -471,5 +515,5 @@ fn records_keep_their_keys_and_encoding() {
     assert_eq!(records.keys().map(|key| char::from(key[0])).dedup().join(""), "CGINQRadhmnpsvx");
     let bytes =
         records.iter().flat_map(|(key, value)| [key, value]).flatten().copied().collect_vec();
-    assert_eq!(xxhash_rust::xxh3::xxh3_64(&bytes), 15_641_001_149_715_511_185);
+    assert_eq!(xxhash_rust::xxh3::xxh3_64(&bytes), 7_465_112_415_198_931_658);
 }

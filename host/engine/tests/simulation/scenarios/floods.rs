@@ -81,7 +81,7 @@ fn a_publisher_cannot_get_in_small_and_then_swell() {
     let call = std::iter::from_fn(|| world.host().engine.poll_call()).last().unwrap();
     assert_matches!(call.request, Request::Announce(sent) if sent.addrs.len() == 1_000);
     let (_, kept) = world.engine().publisher(&P.id()).unwrap().last_announce().unwrap();
-    assert_eq!(kept.addrs.len(), 12);
+    assert_eq!(kept.addrs.len(), 11);
 }
 
 #[test]
