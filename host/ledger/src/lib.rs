@@ -42,7 +42,7 @@ pub use self::{
         Request, RequestId, Resource, Served,
     },
     query::{Profile, Query},
-    rules::{Change, HandoffState, Refusal, Stale, SyncOrder, upgrade},
+    rules::{Change, HandoffState, Marked, Refusal, Stale, SyncOrder, upgrade},
     settings::{Delegates, Settings},
     state::{Ad, AdBlock, Author, Chain, Freeze, Node, Source},
     storage::{Digest, Error, Keys, Postings, Records, Result, Scan, ValueId, Writes},

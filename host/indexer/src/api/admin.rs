@@ -17,11 +17,12 @@ use serde::de::DeserializeOwned;
 use tracing::info;
 use usher_ipni::admin::{HandoffRequest, PublisherStats, Status, UnfreezeRequest, UsherStatus};
 use usher_ipni::find::check_ad_cid;
+use usher_ipni::lookup::text_response;
 use usher_ipni::{Addr, Cid, PeerId};
-use usher_ledger::{Chain, Query as _, Refusal, SyncOrder, Txn};
+use usher_ledger::{Chain, Marked, Query as _, Refusal, SyncOrder, Txn};
 
 use super::{Api, Failure, Node, Param, Reply, Router};
-use super::{bad_request, health, json, json_unless_empty, metrics};
+use super::{bad_request, health, json, json_unless_empty, metrics, respond};
 use crate::database::Database;
 use crate::readers::Reading;
 use crate::sync::Rejection;
@@ -215,7 +216,10 @@ async fn sync(
     body: Bytes,
 ) -> Result<StatusCode, Failure> {
     check_allowed(&api, publisher)?;
-    let addr = (!body.is_empty()).then(|| parse::<Addr>(&body)).transpose()?;
+    let addr = (!body.is_empty()).then(|| parse::<Addr>(&body)).transpose();
+    let addr = addr.map_err(|_| {
+        bad_request("the body must be a multiaddr as a JSON string, in double quotes")
+    })?;
     let addr = addr.and_then(|addr| addr.split_peer().0);
     let pooled = api.options.use_assigner;
     if !pooled && addr.is_none() && api.store().chain(publisher)?.is_none() {
@@ -247,7 +251,7 @@ async fn mark_processed(
     State(api): Node,
     Param(id): Param<PeerId>,
     Query(MarkQuery { cid }): Query<MarkQuery>,
-) -> Done {
+) -> Reply {
     let chain = api.store().chain(id)?.filter(|chain| !chain.is_stranger());
     let publisher = match chain {
         Some(chain) => Some(chain.publisher()),
@@ -255,11 +259,19 @@ async fn mark_processed(
     };
     let unknown = || Failure(StatusCode::NOT_FOUND, "provider not known to this indexer".into());
     let publisher = publisher.ok_or_else(unknown)?;
-    let ad: Cid = cid.parse().map_err(|_| bad_request("give the advertisement as ?cid=…"))?;
+    let ad: Cid = cid.parse().map_err(|_| bad_request(format!("cid={cid:?} is not a CID")))?;
     let ad = check_ad_cid(ad).map_err(bad_request)?;
-    api.scheduler.change(publisher, move |txn| txn.mark_processed(publisher, ad)).await??;
-    info!(%publisher, %ad, "marked as processed");
-    Ok(())
+    let marked = api.scheduler.change(publisher, move |txn| txn.mark_processed(publisher, ad));
+    let effect = match marked.await?? {
+        Marked::Everything => "gave up every gap of the chain",
+        Marked::Entries => "gave up its missing entries",
+        Marked::Stretch => "gave up the part of the chain that lies behind it",
+        Marked::Queued => "gave up it, and all that was queued before it",
+        Marked::Unknown => "it is not known on this chain; a sync that comes to it will stop there",
+        Marked::Nothing => "it is applied already; nothing has changed",
+    };
+    info!(%publisher, %ad, "marked as processed: {effect}");
+    Ok(respond(text_response(StatusCode::OK, effect)))
 }
 
 async fn gaps(State(api): Node) -> Reply {

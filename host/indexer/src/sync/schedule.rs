@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::MissedTickBehavior;
-use tracing::{debug, warn};
+use tracing::{debug, info, warn};
 use usher_ipni::{Announce, PeerId, keep_usable};
 use usher_ledger::{Chain, Event, Follower, Query, Refusal, Settings, Txn};
 
@@ -313,6 +313,7 @@ impl Task {
                     warn!(%publisher, "sync failed: {error}");
                 }
             }
+            Event::Retrying(reason) if !self.is_stranger => info!(%publisher, "waiting: {reason}"),
             Event::Skipped(ad, reason) => warn!(%publisher, %ad, "skipped: {reason}"),
             Event::SetAside(ad, reason) => {
                 warn!(%publisher, %ad, "set aside to try again: {reason}")

@@ -45,7 +45,8 @@ async fn a_request_may_be_silent_for_as_long_as_the_option_says() -> Result<()> 
     let p = Publisher::start("p").await?;
     let content = p.add("deal", 1);
     p.break_block(content.entries.unwrap(), usher_demo::Fault::Delay(Duration::from_secs(2)));
-    p.announce(&node.ingest("")).await?;
+    p.add("later", 1);
+    node.sync(&p).await?;
     assert!(node.await_error(p.id()).await?.contains("--request-timeout"));
     node.options.request_timeout = Options::new("").request_timeout;
     node.restart().await?.await_indexed(&content).await

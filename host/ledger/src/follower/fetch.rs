@@ -30,6 +30,7 @@ pub(super) struct Fetch {
     /// When the wait for the block began, leaving out pauses that the publisher asked for.
     started: Duration,
     failures: u32,
+    has_timed_out: bool,
     /// The last failure, from the second on.
     pub(super) repeated_failure: Option<Failure>,
     /// The publisher has served something else since the block last failed or fell silent.
@@ -98,6 +99,7 @@ impl Fetch {
             is_ahead: false,
             started: now,
             failures: 0,
+            has_timed_out: false,
             repeated_failure: None,
             is_isolated: false,
         }
@@ -186,7 +188,8 @@ impl Fetch {
         if let Some(primer) = self.primer.take_if(|_| self.failures > 0) {
             return Poll::Ready(State::Priming { ticket: send(cx, primer), failed });
         }
-        if !is_search && self.failures > 0 && self.failures + 1 >= patience.tries {
+        let may_be_last = self.has_timed_out || self.failures + 1 >= patience.tries;
+        if !is_search && self.failures > 0 && may_be_last {
             self.is_isolated = ready!(cx.requests.has_served_since(failed, cx.view, cx.output));
         }
         let probe_at = cx.output.now + Self::probe_interval(patience);
@@ -228,11 +231,11 @@ impl Fetch {
     ) -> Result<State, FetchError> {
         self.failures += 1;
         self.repeated_failure = (self.failures > 1).then(|| self.describe(failure.clone()));
-        // One that has been waited for as long as it may be is not waited for again at once.
-        let is_long_search =
-            self.candidates.is_some() && cx.output.now > self.started + PROBE_INTERVAL;
-        let is_spent = failure.kind == FailureKind::Timeout || is_long_search;
-        let is_last = is_spent || self.failures >= patience.tries;
+        self.has_timed_out = failure.kind == FailureKind::Timeout;
+        // After a long wait, in which the publisher was probed, there is no more to learn.
+        let is_long = cx.output.now > self.started + 2 * PROBE_INTERVAL;
+        let is_spent = is_long && (self.has_timed_out || self.candidates.is_some());
+        let is_last = self.has_timed_out || self.failures >= patience.tries;
         if is_last && self.is_isolated {
             return Err(FetchError::Unserved(self.describe(failure)));
         }

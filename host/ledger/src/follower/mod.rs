@@ -152,7 +152,8 @@ impl Follower {
             (self.view, self.output.is_yielding) = (None, false);
             self.output.wake_at = if was_yielding { Some(now) } else { self.output.wake_at };
         }
-        let is_failing = self.is_failing();
+        self.requests.report_pause(&mut self.output);
+        let is_failing = self.is_failing() || self.requests.is_paused(now);
         self.output.finish(is_failing)
     }
 

@@ -98,7 +98,7 @@ impl PassLane {
                 return None;
             }
             None if backfill.needs_pass(cx.view.is_frozen) => {
-                if self.may_begin && cx.chain.can_begin_pass() {
+                if self.may_begin && cx.chain.can_begin_pass(cx.view.is_frozen) {
                     cx.commit(0, |txn, chain| txn.begin_pass(chain));
                 }
                 return None;

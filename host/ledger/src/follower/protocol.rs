@@ -148,7 +148,7 @@ pub enum Event {
     SetAside(Cid, String),
     /// The queue is empty.
     CaughtUp,
-    /// A block keeps failing, for this reason, and is being tried again.
+    /// Work waits for this reason, and will go on by itself.
     Retrying(String),
     /// Work has stopped for a while, for this reason.
     Failed(String),

@@ -166,7 +166,8 @@ impl QueueLane {
 
 impl History {
     fn patience(self, holds_up_others: bool) -> Patience {
-        let max_delay = holds_up_others.then(|| MAX_DELAY / 4_u32.saturating_pow(self.stalls).min(32));
+        let max_delay =
+            holds_up_others.then(|| MAX_DELAY / 4_u32.saturating_pow(self.stalls).min(32));
         Patience { tries: if self.set_aside > 0 { 2 } else { MAX_TRIES }, max_delay }
     }
 }

@@ -8,7 +8,7 @@ use usher_ipni::Addr;
 
 use super::output::Output;
 use super::protocol::{
-    Action, Content, Failure, FailureKind, Request, RequestId, Resource, Served,
+    Action, Content, Event, Failure, FailureKind, Request, RequestId, Resource, Served,
 };
 use super::view::View;
 
@@ -67,6 +67,7 @@ struct Probe {
 struct Pause {
     addrs: Vec<Addr>,
     until: Duration,
+    is_reported: bool,
 }
 
 impl Requests {
@@ -108,7 +109,7 @@ impl Requests {
                     (call.request.sources[0].addrs.clone(), now + MAX_PAUSE.min(*wait));
                 let pause = &mut self.pauses[usize::from(call.is_background)];
                 if pause.as_ref().is_none_or(|pause| pause.addrs != addrs || pause.until < until) {
-                    *pause = Some(Pause { addrs, until });
+                    *pause = Some(Pause { addrs, until, is_reported: false });
                 }
             }
             _ => {}
@@ -149,6 +150,19 @@ impl Requests {
             .map(|pause| pause.until)
             .max()
             .unwrap_or_default()
+    }
+
+    /// Reports a pause that keeps new work waiting for long, once.
+    pub(super) fn report_pause(&mut self, output: &mut Output) {
+        if let Some(pause) = &mut self.pauses[0]
+            && pause.until > output.now + PROBE_PATIENCE
+            && !std::mem::replace(&mut pause.is_reported, true)
+        {
+            let seconds = (pause.until - output.now).as_secs_f64().round();
+            output.report(Event::Retrying(format!(
+                "the publisher has asked for a pause of {seconds} s"
+            )));
+        }
     }
 
     pub(super) fn is_paused(&self, now: Duration) -> bool {

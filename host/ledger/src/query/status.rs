@@ -27,7 +27,11 @@ pub(super) fn of_ad(records: &dyn Records, ad: Cid) -> Result<AdStatus> {
 fn on_chain(records: &dyn Records, chain: u64, ad: Cid, receipt: Receipt) -> Result<AdStatus> {
     let frozen = receipt.outcome == Some(Outcome::Passed);
     let skipped = |reason: &str| (AdState::Skipped, Some(reason.to_owned()));
+    let is_swept = receipt.value.map(|value| records.read(keys::swept(value))).transpose()?;
     let (state, reason) = match receipt.outcome {
+        Some(Outcome::Indexed | Outcome::Missing) if is_swept.flatten().is_some() => {
+            skipped("a resync has taken its entries out")
+        }
         Some(Outcome::Indexed) => (AdState::Indexed, None),
         _ if receipt.queued_by.is_some() => (AdState::Pending, None),
         Some(Outcome::Missing) => {

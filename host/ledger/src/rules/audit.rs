@@ -28,11 +28,16 @@ impl Txn<'_> {
         let batch = self.scan(&keys::values().bytes, &keys::value(start).bytes).take(wanted);
         let batch: Vec<_> = batch.try_collect()?;
         for (key, bytes) in &batch {
-            let value: Value = decode(bytes)?;
-            // The gaps of a handoff lie before the floor, where only a whole pass has been.
-            if value.chain == chain.number && (is_whole || value.segment.is_some()) {
-                self.sweep_value(chain, keys::id_of_value(key), &value, is_frozen)?;
+            let (id, value) = (keys::id_of_value(key), decode::<Value>(bytes)?);
+            if value.chain != chain.number {
+                continue;
             }
+            // The gaps of a handoff can lie before the floor, so the audit must get past that.
+            if !is_whole && value.segment.is_none() && confirmations(self, chain, id)? == 0 {
+                chain.backfill.suspend_pass();
+                return Ok(());
+            }
+            self.sweep_value(chain, id, &value, is_frozen)?;
         }
         let Some(pass) = &mut chain.backfill.pass else { return Ok(()) };
         if let Some((last, _)) = batch.get(BATCH_RECORDS - 1) {
@@ -42,7 +47,8 @@ impl Txn<'_> {
         if is_whole {
             let authors: Vec<Author> = self.read_all(keys::authors(chain.number)).try_collect()?;
             authors.into_iter().try_for_each(|author| self.sweep_provider(chain, author))?;
-            chain.cursor.has_diverged &= is_frozen;
+            // A stretch that has opened since the pass began may hide another fork.
+            chain.cursor.has_diverged &= is_frozen || chain.backfill.has_unread();
         }
         chain.backfill.wants_audit = false;
         chain.backfill.suspend_pass();
@@ -64,7 +70,7 @@ impl Txn<'_> {
             AdCount::Shared => false,
         };
         match has_orphan {
-            true if found == 0 => self.remove_value(chain, id, value),
+            true if found == 0 => self.take_out(chain, id, value),
             // A frozen chain could not fetch what belongs.
             true if !is_frozen => self.fetch_again(chain, id, value),
             _ => Ok(()),

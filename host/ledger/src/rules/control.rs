@@ -8,7 +8,7 @@ use usher_ipni::{Addr, Cid, PeerId};
 
 use super::gaps::given_up;
 use crate::schema::keys;
-use crate::state::{Announced, Chain, Freeze, Outcome, Purpose, Source, Stretch, Terms};
+use crate::state::{Announced, Chain, Freeze, Outcome, Purpose, Receipt, Source, Stretch, Terms};
 use crate::txn::{Typed, receipt};
 use crate::{Result, Time, Txn};
 
@@ -35,6 +35,23 @@ pub struct SyncOrder {
     pub depth: Option<u32>,
     /// Bring the index into line with the whole chain.
     pub resync: bool,
+}
+
+/// What marking an advertisement as processed has given up.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Marked {
+    /// Every gap of the chain, as it is the newest applied.
+    Everything,
+    /// Its missing entries.
+    Entries,
+    /// The stretches that it blocks.
+    Stretch,
+    /// It, and all that was queued before it.
+    Queued,
+    /// Nothing yet. A walk that comes to it will stop there.
+    Unknown,
+    /// Nothing, as it is applied and lacks nothing.
+    Nothing,
 }
 
 pub(super) type Answer = Result<std::result::Result<(), Refusal>>;
@@ -89,30 +106,46 @@ impl Txn<'_> {
 
     /// Gives `ad` up, and whatever can be reached only through it. If it is the newest
     /// advertisement applied, this gives up all that is missing.
-    pub fn mark_processed(&mut self, publisher: PeerId, ad: Cid) -> Answer {
+    pub fn mark_processed(
+        &mut self,
+        publisher: PeerId,
+        ad: Cid,
+    ) -> Result<std::result::Result<Marked, Refusal>> {
         let Some(mut chain) = self.read(keys::chain(publisher))? else {
             return Ok(Err(Refusal::NotAssigned));
         };
         let is_frozen = self.is_frozen(&chain)?;
-        let is_head = chain.cursor.head == Some(ad);
-        let is_obstacle = chain.backfill.obstacles().any(|obstacle| obstacle.ad == ad);
-        if !is_head && !is_obstacle && !receipt(self, chain.number, ad)?.is_applied {
-            // A walk stops at what has been applied.
+        let mut known = receipt(self, chain.number, ad)?;
+        let marked = if chain.cursor.head == Some(ad) {
+            chain.give_up_stretches(None);
+            self.give_up_gaps(&mut chain, None)?;
+            Marked::Everything
+        } else if chain.backfill.obstacles().any(|obstacle| obstacle.ad == ad) {
+            chain.give_up_stretches(Some(ad));
+            let outcome = known.outcome.is_none().then(given_up);
+            self.put_receipt(&mut chain, ad, known, outcome);
+            Marked::Stretch
+        } else if known.queued_by.is_some() {
             self.abandon_queue(&mut chain)?;
-            let mut receipt = receipt(self, chain.number, ad)?;
-            receipt.is_applied = true;
-            let outcome = (receipt.outcome != Some(Outcome::Indexed)).then(given_up);
-            self.put_receipt(&mut chain, ad, receipt, outcome);
+            self.give_up_gaps(&mut chain, Some(ad))?;
+            // A walk stops at what has been applied.
+            known = Receipt { is_applied: true, ..receipt(self, chain.number, ad)? };
+            self.put_receipt(&mut chain, ad, known, Some(given_up()));
             chain.give_up();
             self.resume(&mut chain, is_frozen)?;
-        }
-        if is_head || is_obstacle {
-            chain.give_up_stretches((!is_head).then_some(ad));
-        }
-        self.give_up_gaps(&mut chain, (!is_head).then_some(ad))?;
+            Marked::Queued
+        } else if known.outcome == Some(Outcome::Missing) {
+            self.give_up_gaps(&mut chain, Some(ad))?;
+            Marked::Entries
+        } else if known.outcome.is_none() {
+            self.put_receipt(&mut chain, ad, Receipt { is_applied: true, ..known }, None);
+            Marked::Unknown
+        } else {
+            Marked::Nothing
+        };
         chain.settle_place(is_frozen, self.now);
         self.put_chain(chain);
-        Ok(Ok(()))
+        Ok(Ok(marked))
     }
 
     fn followed_chain(&mut self, publisher: PeerId, is_pooled: bool) -> Result<Option<Chain>> {

@@ -18,7 +18,7 @@ mod walk;
 use usher_ipni::PeerId;
 
 pub use self::{
-    control::{Refusal, SyncOrder},
+    control::{Marked, Refusal, SyncOrder},
     handoff::HandoffState,
     upgrade::upgrade,
 };

@@ -19,7 +19,11 @@ const MAX_STUCK_TRIES: u32 = 20;
 
 impl Chain {
     /// Whether the head is the newest advertisement that is known, as a pass needs it to be.
-    pub(crate) fn can_begin_pass(&self) -> bool {
+    pub(crate) fn can_begin_pass(&self, is_frozen: bool) -> bool {
+        // If that step back was a mistake, a frozen chain could not fetch again what a pass removed.
+        if is_frozen && self.cursor.rewound_from.is_some() {
+            return false;
+        }
         let backfill = &self.backfill;
         let is_clear = backfill.pass.is_none() && backfill.notes_from.is_none();
         is_clear && self.queue.is_idle() && self.cursor.head.is_some() && !self.cursor.seeks_resume
@@ -103,7 +107,7 @@ fn count(points: &[Point], is_counted: impl Fn(&Point) -> bool) -> u32 {
 impl Txn<'_> {
     pub(crate) fn begin_pass(&mut self, chain: &mut Chain) -> Applied {
         let is_frozen = self.is_frozen(chain)?;
-        require(chain.can_begin_pass() && chain.backfill.needs_pass(is_frozen))?;
+        require(chain.can_begin_pass(is_frozen) && chain.backfill.needs_pass(is_frozen))?;
         let (backfill, at, segment) =
             (&mut chain.backfill, chain.cursor.head, chain.cursor.segment);
         backfill.last_pass += 1;

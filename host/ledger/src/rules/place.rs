@@ -92,6 +92,8 @@ impl Txn<'_> {
         if let Some(partial) = chain.queue.partial.take()
             && self.exists(partial.value)?
         {
+            // The next walk may not come by it.
+            chain.cursor.has_diverged = true;
             self.file_gap(chain, partial)?;
         }
         if !chain.queue.is_idle() {

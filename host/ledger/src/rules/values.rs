@@ -123,8 +123,13 @@ impl Txn<'_> {
         id: ValueId,
         value: &Value,
     ) -> Result<()> {
-        self.put(keys::refetched(id), &true);
         chain.backfill.add(Stretch::whole_chain(Purpose::Read));
+        self.take_out(chain, id, value)
+    }
+
+    /// Removes a value that no advertisement has removed.
+    pub(super) fn take_out(&mut self, chain: &mut Chain, id: ValueId, value: &Value) -> Result<()> {
+        self.put(keys::swept(id), &true);
         self.remove_value(chain, id, value)
     }
 

@@ -106,7 +106,7 @@ fn holding(records: &dyn Records, chain: &Chain, ad: &Ad, receipt: &Receipt) -> 
     let gone = if is_carried && receipt.is_applied { Holding::Withdrawn } else { Holding::Lost };
     Ok(match (receipt.value, &receipt.outcome) {
         (Some(value), _) if records.exists(value)? => Holding::Held(value),
-        (Some(value), _) if records.read(keys::refetched(value))?.is_some() => Holding::Lost,
+        (Some(value), _) if records.read(keys::swept(value))?.is_some() => Holding::Lost,
         (Some(_), _) | (None, Some(Outcome::Removed)) => gone,
         // Format 1 had one value to a context, and did not name it in receipts.
         (None, Some(Outcome::Indexed)) if ad.entries.is_some() => {

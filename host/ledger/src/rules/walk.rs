@@ -130,17 +130,14 @@ impl Walk {
         }
     }
 
-    /// Whether to look for its tip before the point that the chain was taken over at.
+    /// Whether to look for its tip just behind the oldest advertisement that has been read.
     pub(crate) fn needs_check(&self, chain: &Chain) -> bool {
         let is_suspect = match self.ending {
             None => self.depth >= SUSPECT_DEPTH,
             Some(Ending::Start | Ending::Full | Ending::Unserved(_)) => true,
             Some(_) => false,
         };
-        is_suspect
-            && !self.is_checked
-            && chain.cursor.is_inherited
-            && chain.backfill.floor.is_some()
+        is_suspect && !self.is_checked && chain.backfill.floor.is_some()
     }
 
     /// Whether its tip could be an old one, announced late or replayed.
@@ -164,7 +161,9 @@ impl Step {
     pub(crate) fn new(chain: &Chain, settings: &Settings, cid: Cid, block: AdBlock) -> Self {
         let ad = block.ad.and_then(|ad| match ad.author.provider {
             provider if settings.delegates.allow(chain.publisher, provider) => Ok(ad),
-            provider => Err(format!("its publisher may not publish for {provider}")),
+            provider => {
+                Err(format!("its publisher may not publish for {provider}, by --publishers-for"))
+            }
         });
         Self { position: Position::default(), cid, ad, previous: block.previous, is_covered: false }
     }
@@ -205,6 +204,10 @@ impl Txn<'_> {
     /// Lets the steps of the walk that has ended be applied, and records what it did not reach.
     pub(crate) fn accept_walk(&mut self, chain: &mut Chain) -> Applied {
         let is_frozen = self.is_frozen(chain)?;
+        if is_frozen && chain.may_be_walking_a_stretch() {
+            chain.reject_walk();
+            return Ok(());
+        }
         let is_empty = holds_nothing(self, chain)?;
         let walk = chain.queue.walk.take_if(|walk| walk.ending.is_some()).ok_or(Rejected::Stale)?;
         let ending = walk.ending.clone().expect("it has ended");
@@ -234,6 +237,13 @@ impl Txn<'_> {
                 }
             }
             Ending::Full | Ending::Unserved(_) => chain.backfill.add(rest(purpose, old_place())),
+        }
+        if let (Ending::Fork, Some(ad)) = (&ending, walk.at)
+            && let Receipt { is_applied: true, outcome: None, .. } =
+                receipt(self, chain.number, ad)?
+        {
+            // An operator marked it before any walk had come to it.
+            chain.give_up();
         }
         if is_empty || ending == Ending::Start {
             chain.backfill.floor = walk.at;
@@ -284,6 +294,17 @@ impl Chain {
         if let Some(walk) = self.queue.walk.take() {
             self.queue.discarding = Some(Position { walk: walk.number, height: 0 });
         }
+    }
+
+    /// Whether the walk in hand has ended where an unread stretch does. Its tip is then more likely
+    /// a stale head from that stretch than a fork, and a frozen chain could not undo its removals.
+    fn may_be_walking_a_stretch(&self) -> bool {
+        let Some(Walk { ending: Some(Ending::Fork), at, .. }) = self.queue.walk else {
+            return false;
+        };
+        let unread = self.backfill.stretches.iter().filter(|stretch| !stretch.is_read);
+        let mut ends = unread.filter(|it| it.from.is_some()).flat_map(|stretch| &stretch.until);
+        !self.backfill.wants_audit && ends.any(|point| point.ad == at)
     }
 
     /// Notes that `walk` did not show itself to lead on from `old_tip`.

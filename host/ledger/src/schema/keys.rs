@@ -175,8 +175,8 @@ pub(crate) fn tombstone(id: ValueId) -> Key<(ValueId, u64)> {
     tombstones().number(id.0)
 }
 
-/// A value that no advertisement removed, and whose entries are to be fetched again.
-pub(crate) fn refetched(id: ValueId) -> Key<bool> {
+/// A value that a pass has taken out, and no advertisement.
+pub(crate) fn swept(id: ValueId) -> Key<bool> {
     Key::of(b'W').number(id.0)
 }
 

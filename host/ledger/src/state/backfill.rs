@@ -162,6 +162,10 @@ impl Backfill {
         self.stretches.iter().any(|stretch| stretch.purpose == purpose)
     }
 
+    pub(crate) fn has_unread(&self) -> bool {
+        self.stretches.iter().any(|stretch| !stretch.is_read)
+    }
+
     /// Whether a new pass would get anywhere.
     pub(crate) fn needs_pass(&self, is_frozen: bool) -> bool {
         let mut open = self.stretches.iter().filter(|stretch| stretch.needs_pass(is_frozen));

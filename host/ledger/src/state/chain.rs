@@ -243,8 +243,7 @@ impl Chain {
     /// Whether an advertisement that is unknown here could still be an old one.
     pub(crate) fn has_unread_parts(&self) -> bool {
         let Cursor { is_inherited, is_given_up, .. } = self.cursor;
-        let has_unread = self.backfill.stretches.iter().any(|stretch| !stretch.is_read);
-        is_inherited || is_given_up || has_unread || self.backfill.floor.is_some()
+        is_inherited || is_given_up || self.backfill.has_unread() || self.backfill.floor.is_some()
     }
 
     /// Panics unless the parts agree with each other.

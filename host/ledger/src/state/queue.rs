@@ -49,7 +49,7 @@ pub(crate) struct Walk {
     pub(crate) tip: Cid,
     /// The publisher's signed head names the tip.
     pub(crate) is_vouched: bool,
-    /// The tip has been looked for among the advertisements just before a handoff.
+    /// The tip has been looked for just behind the oldest advertisement that has been read.
     pub(crate) is_checked: bool,
     /// What comes next. `None` is past the start of the chain.
     pub(crate) at: Option<Cid>,

@@ -7,7 +7,7 @@ use usher_ipni::chain::{Advertisement, Extension};
 use usher_ipni::find::{
     AdState, AddrInfo, ContextualProviders, ExtendedInfo, ExtendedProviders, ProviderInfo,
 };
-use usher_ledger::{Event, HandoffState, Query, Resource, SyncOrder};
+use usher_ledger::{Event, HandoffState, Marked, Query, Resource, SyncOrder};
 
 use crate::publisher::{Fault, Published, Shape};
 use crate::world::World;
@@ -183,6 +183,11 @@ fn nothing_is_asked_for_until_retry_after_has_passed() {
     world.add("new");
     world.sync_for(38);
     assert_eq!(world.publishers[0].requests.len(), asked);
+    assert!(
+        world
+            .events
+            .contains(&Event::Retrying("the publisher has asked for a pause of 40 s".into()))
+    );
     world.run_seconds(3);
     assert!(ads.iter().all(|ad| world.holds(ad)));
 }
@@ -214,7 +219,7 @@ fn a_resync_that_cannot_read_past_a_handoff_keeps_the_gaps_that_came_with_it() {
     world.spoil(ads[1].itself(), Fault::NotFound);
     world.resync((1, 0));
     world.run_seconds(10);
-    assert!(world.holds(&ads[0]) && !world.coverage(0).resyncing);
+    assert!(world.holds(&ads[0]) && world.coverage(0).resyncing);
 }
 
 #[test]
@@ -355,12 +360,35 @@ fn marking_an_ad_as_processed_gives_up_it_or_all_before_it() {
         let coverage = world.coverage(0);
         (coverage.missing_ads, coverage.missing_stretches, coverage.skipped_ads)
     };
-    assert_eq!([1, 0, 5].map(|index| mark(&ads[index])), [(2, 1, 1), (2, 0, 1), (0, 0, 3)]);
+    assert_eq!([1, 0, 5].map(|index| mark(&ads[index])), [(2, 1, 1), (2, 0, 2), (0, 0, 4)]);
 
     let ads = world.add_many(3, 1);
     world.command(FIRST, |txn, id| txn.mark_processed(id, ads[1].cid)).unwrap();
     world.sync_for(10);
     assert!(world.holds(&ads[2]) && world.fetches(ads[0].itself()) == 0);
+}
+
+#[test]
+fn marking_a_cid_that_is_not_on_the_chain_changes_nothing() {
+    let mut world = World::simple();
+    let ads = world.add_many(200, 1);
+    world.sync_for(1);
+    let marked = world.command(FIRST, |txn, id| txn.mark_processed(id, ads[0].blocks[0].0));
+    world.run_seconds(10);
+    assert_eq!((marked, world.coverage(0)), (Ok(Marked::Unknown), Default::default()));
+    assert_eq!(world.live(0), 400);
+}
+
+#[test]
+fn a_resync_takes_out_what_the_chain_no_longer_has_and_its_status_says_so() {
+    let mut world = World::simple();
+    let ads = world.add_many(2, 1);
+    world.sync_for(1);
+    world.publishers[0].head = ads[1].parent;
+    world.resync(FIRST);
+    world.run_seconds(1);
+    assert!(world.holds(&ads[0]) && world.holds_none(&ads[1]));
+    assert_eq!(world.status(0, &ads[1]).state, Some(AdState::Skipped));
 }
 
 #[test]

@@ -122,11 +122,11 @@ impl World {
     }
 
     /// Commits a change to a chain, and tells its follower.
-    pub(crate) fn command(
+    pub(crate) fn command<T>(
         &mut self,
         id: TaskId,
-        change: impl FnOnce(&mut Txn<'_>, PeerId) -> usher_ledger::Result<Result<(), Refusal>>,
-    ) -> Result<(), Refusal> {
+        change: impl FnOnce(&mut Txn<'_>, PeerId) -> usher_ledger::Result<Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
         let publisher = self.publishers[id.1].id;
         let answer = self.stores[id.0].change(self.now.as_secs(), |txn| change(txn, publisher));
         if self.trace {
