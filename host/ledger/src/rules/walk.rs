@@ -298,8 +298,10 @@ impl Chain {
 
     /// Whether the walk in hand has ended where an unread stretch does. Its tip is then more likely
     /// a stale head from that stretch than a fork, and a frozen chain could not undo its removals.
+    /// An announced tip that the head has confirmed is believed: the stretch may be the stale one.
     fn may_be_walking_a_stretch(&self) -> bool {
-        let Some(Walk { ending: Some(Ending::Fork), at, .. }) = self.queue.walk else {
+        let Some(Walk { ending: Some(Ending::Fork), is_vouched: true, at, .. }) = self.queue.walk
+        else {
             return false;
         };
         let unread = self.backfill.stretches.iter().filter(|stretch| !stretch.is_read);
