@@ -21,6 +21,12 @@ pub struct Txn<'a> {
     pub writes: Writes,
 }
 
+pub(crate) struct Page {
+    pub(crate) entries: Vec<(Vec<u8>, Vec<u8>)>,
+    /// The key that the next page starts at, if there is one.
+    pub(crate) rest: Option<Vec<u8>>,
+}
+
 /// Reads records as what they are.
 pub(crate) trait Typed: Records {
     fn read<T: Stored>(&self, key: Key<T>) -> Result<Option<T>> {
@@ -37,6 +43,13 @@ pub(crate) trait Typed: Records {
 
     fn read_all<T: Stored>(&self, prefix: Key<T>) -> impl Iterator<Item = Result<T>> {
         self.scan(&prefix.bytes, &prefix.bytes).map(|entry| decode(&entry?.1))
+    }
+
+    /// At most `len` entries under `prefix` from `start` on.
+    fn page<T>(&self, prefix: &Key<T>, start: &[u8], len: usize) -> Result<Page> {
+        let mut found = self.scan(&prefix.bytes, start);
+        let entries = found.by_ref().take(len).try_collect()?;
+        Ok(Page { entries, rest: found.next().transpose()?.map(|(key, _)| key) })
     }
 
     fn is_frozen(&self, chain: &Chain) -> Result<bool> {
@@ -85,10 +98,8 @@ impl<'a> Txn<'a> {
         prefix: &Key<T>,
         start: &[u8],
     ) -> Result<Option<Vec<u8>>> {
-        let found = self.scan(&prefix.bytes, start).take(BATCH_RECORDS + 1);
-        let mut keys: Vec<_> = found.map_ok(|(key, _)| key).try_collect()?;
-        let rest = keys.drain(BATCH_RECORDS.min(keys.len())..).next();
-        self.writes.records.extend(keys.into_iter().map(|key| (key, None)));
+        let Page { entries, rest } = self.page(prefix, start, BATCH_RECORDS)?;
+        self.writes.records.extend(entries.into_iter().map(|(key, _)| (key, None)));
         Ok(rest)
     }
 
@@ -107,13 +118,14 @@ impl<'a> Txn<'a> {
 
     pub(crate) fn put_chain(&mut self, mut chain: Chain) {
         chain.assert_invariants();
-        let (publisher, has_gaps) = (chain.publisher, chain.coverage().has_gaps());
-        match (chain.is_listed, has_gaps && chain.is_assigned()) {
+        let publisher = chain.publisher;
+        let is_incomplete = chain.is_assigned() && chain.coverage().has_gaps();
+        match (chain.is_listed, is_incomplete) {
             (false, true) => self.put(keys::incomplete_chain(publisher), &publisher),
             (true, false) => self.delete(keys::incomplete_chain(publisher)),
             _ => {}
         }
-        chain.is_listed = has_gaps && chain.is_assigned();
+        chain.is_listed = is_incomplete;
         self.put(keys::chain(publisher), &chain);
     }
 

@@ -61,9 +61,9 @@ impl Fetcher {
                 let limit =
                     patience.as_deref().map_or(call.silence, |left| call.silence.min(*left));
                 let fetched = timeout(limit, fetched).await;
-                patience
-                    .into_iter()
-                    .for_each(|left| *left = left.saturating_sub(started.elapsed()));
+                if let Some(left) = patience {
+                    *left = left.saturating_sub(started.elapsed());
+                }
                 fetched.unwrap_or(Err(FetchError::Silent(limit)))
             } else {
                 fetched.await

@@ -82,7 +82,6 @@ impl Download {
             frontier: Frontier::at(first),
             count: 0,
             visited: HashSet::new(),
-
             fetch: None,
             ready: VecDeque::new(),
             outage: None,

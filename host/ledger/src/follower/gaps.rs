@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use itertools::Itertools;
 use usher_ipni::Cid;
 
 use super::context::{Context, Lane};
@@ -196,10 +195,9 @@ impl Scan {
     /// The next gap that is due. It reads one page at most, and asks to be polled for the next.
     fn next(&mut self, cx: &mut Context<'_>) -> Result<Option<GapId>> {
         if let Some(start) = self.rest.take_if(|_| self.due.is_empty()) {
-            let page = cx.records.scan(&keys::gaps(cx.chain.number).bytes, &start).take(PAGE + 1);
-            let mut page: Vec<_> = page.try_collect()?;
-            self.rest = page.drain(PAGE.min(page.len())..).next().map(|(key, _)| key);
-            for (_, bytes) in page {
+            let page = cx.records.page(&keys::gaps(cx.chain.number), &start, PAGE)?;
+            self.rest = page.rest;
+            for (_, bytes) in page.entries {
                 self.sort(cx, &decode(&bytes)?);
             }
             if self.due.is_empty() && self.rest.is_some() {
